@@ -1,0 +1,12 @@
+name: sb3-hjdqn
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - fenics-dolfinx=0.11
+  - c-compiler
+  - pytorch-cpu
+  - numpy
+  - scipy
+  - pip

@@ -1,0 +1,208 @@
+"""The Gymnasium environment."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from pde_envs.errors import SolverError, finite_array, require_dolfinx
+from pde_envs.nodes import grid_shape, nodal_values
+from pde_envs.operators import Operators
+from pde_envs.problem import Array, Problem
+from pde_envs.random_fields import SmoothFields
+from pde_envs.stepping import Stepper
+
+if TYPE_CHECKING:
+    from pde_envs.rendering import Renderer
+
+Observation = NDArray[np.float32]
+
+# Past this, squares of the state overflow float32, in which agents see states and rewards.
+LARGEST_STATE = 1e18
+
+
+class PDEEnv(gym.Env[Observation, NDArray[Any]]):
+    """A control problem, stepped by implicit Euler in float64.
+
+    **Action**: the control of each actuator in physical units, clipped to the problem's bounds.
+
+    **Observation**: a flat float32 copy of the nodal values, ordered by position with x₁ fastest, or the values at
+    the sensors. Where the form depends on time, the time is the last entry.
+
+    **Reward**: `−dt·ℓ(y, u)` at the state before the step, so that an episode's return is `−J`.
+
+    **Episode**: it starts from the problem's initial state, or from `reset(options={"state": nodal_values})`.
+    Dirichlet values hold from the first step on. The horizon truncates it; it never terminates.
+    A step that fails or blows up raises `SolverError` and leaves the state as it was.
+
+    :param problem: A `Problem`, its `Operators`, or the path of an operator file.
+    :param cells: Cells per side of a `Grid`.
+    :param nu: The problem's coefficient ν.
+    :param actuators: As in `Problem`.
+    :param sensors: The points at which the state is observed.
+    :param initial_state: "random" for the standard start times a seeded smooth field between −1 and 1;
+        or a number, nodal values or a function of x.
+    """
+
+    metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(
+        self,
+        problem: Problem | Operators | str | os.PathLike[str],
+        *,
+        cells: int | None = None,
+        nu: float | None = None,
+        actuators: Sequence[Any] | None = None,
+        sensors: Sequence[Any] | None = None,
+        dt: float | None = None,
+        horizon: float | None = None,
+        process_noise: float | None = None,
+        measurement_noise: float | None = None,
+        initial_state: Any = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise ValueError(f"render_mode must be 'rgb_array', 'human' or None, not {render_mode!r}")
+        if isinstance(initial_state, str) and initial_state != "random":
+            raise ValueError(f"initial_state must be 'random', a number, values or a function, not {initial_state!r}")
+        operators = _operators_of(
+            problem,
+            in_space=_given(cells=cells, nu=nu, actuators=actuators, sensors=sensors),
+            others=_given(dt=dt, horizon=horizon, process_noise=process_noise, measurement_noise=measurement_noise),
+        )
+        self._random_start = isinstance(initial_state, str)
+        if initial_state is not None and not self._random_start:
+            start = nodal_values("initial_state", initial_state, operators.coordinates)
+            operators = replace(operators, initial_state=start, sampler=None)
+
+        self.operators = operators
+        self.stepper = Stepper(operators)
+        self.dt = operators.dt
+        self.episode_steps = operators.steps
+        self.render_mode = render_mode
+        self.state = operators.initial_state.copy()
+        self.episode_start = self.state.copy()
+        self.steps_taken = 0
+        # Called with the control, its cost and the new state after every step.
+        self.listener: Callable[[Array, float, Array], None] | None = None
+        self._renderer: Renderer | None = None
+
+        self.action_space = gym.spaces.Box(operators.low.astype(np.float32), operators.high.astype(np.float32))
+        size = len(self.observation_coordinates) + operators.depends_on_time
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    @property
+    def coordinates(self) -> Array:
+        """The position of each entry of `state`, (nodes, dimension)."""
+        return self.operators.coordinates
+
+    @property
+    def observation_coordinates(self) -> Array:
+        """The position of each observed value."""
+        return self.coordinates if self.operators.sensors is None else self.operators.sensors
+
+    @property
+    def grid_shape(self) -> tuple[int, ...] | None:
+        """The shape (…, x₂, x₁) to which the observed values reshape, or None if they lie on no grid."""
+        return grid_shape(self.observation_coordinates)
+
+    @property
+    def actuator_profiles(self) -> Array:
+        """Each actuator's shape at the observed points, (actuators, points)."""
+        return self._measure(self.operators.actuator_profiles.T).T
+
+    @property
+    def time(self) -> float:
+        return self.steps_taken * self.dt
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        options = options or {}
+        if unknown := options.keys() - {"state"}:
+            raise ValueError(f"unknown reset option {sorted(unknown)[0]!r}; the only one is 'state'")
+        super().reset(seed=seed)
+        if "state" in options:
+            self.state = finite_array("state", options["state"], self.state.shape)
+        elif self._random_start and self.operators.sampler is None:
+            self.state = self._start_size() * self._fields.bounded(self.np_random)
+        else:
+            self.state = self.operators.draw_start(self.np_random)
+        self.episode_start, self.steps_taken = self.state.copy(), 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        operators, state = self.operators, self.state
+        control = finite_array("action", action, operators.low.shape)
+        control = np.minimum(np.maximum(control, operators.low), operators.high)
+        cost = self.dt * operators.cost(state, control)
+        if operators.process_noise:
+            state = state + operators.process_noise * self.dt**0.5 * self._fields.gaussian(self.np_random)
+        state = self.stepper.step(state, control, (self.steps_taken + 1) * self.dt)
+        if not state.dot(state) < LARGEST_STATE**2:
+            raise SolverError(f"the state blew up at t = {self.time + self.dt:g}")
+        self.state = state
+        self.steps_taken += 1
+        if self.listener is not None:
+            self.listener(control, cost, state)
+        return self._observe(), -cost, False, self.steps_taken >= self.episode_steps, {}
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            gym.logger.warn("render() does nothing unless the environment is made with a render_mode")
+            return None
+        if self._renderer is None:
+            from pde_envs.rendering import Renderer
+
+            self._renderer = Renderer(self.operators, in_window=self.render_mode == "human")
+        return self._renderer.draw(self.state, self.time)
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_renderer": None, "listener": None}
+
+    @cached_property
+    def _fields(self) -> SmoothFields:
+        return SmoothFields(self.coordinates)
+
+    def _start_size(self) -> Array | float:
+        start = self.operators.initial_state
+        return start if start.any() else abs(self.operators.target).max() or 1.0
+
+    def _measure(self, values: Array) -> Array:
+        return values if self.operators.sensor_matrix is None else self.operators.sensor_matrix @ values
+
+    def _observe(self) -> Observation:
+        values = self._measure(self.state)
+        if self.operators.measurement_noise:
+            values = self.np_random.normal(values, self.operators.measurement_noise)
+        if self.operators.depends_on_time:
+            values = np.append(values, self.time)
+        if self.render_mode == "human":
+            self.render()
+        return values.astype(np.float32)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _operators_of(problem: Any, in_space: dict[str, Any], others: dict[str, Any]) -> Operators:
+    if isinstance(problem, Problem):
+        problem = problem.varied(**in_space, **others)
+        require_dolfinx("Assembling a problem")
+        from pde_envs.assembly import assemble
+
+        return assemble(problem)
+    if in_space:
+        raise ValueError(f"{', '.join(in_space)} cannot change once the operators are assembled: use the Problem")
+    return replace(problem if isinstance(problem, Operators) else Operators.load(problem), **others)

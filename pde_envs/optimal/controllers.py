@@ -1,0 +1,47 @@
+"""The two kinds of reference controller."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pde_envs.problem import Array
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFeedback:
+    """The control `bias − gain·y`. Its Q-function is `−cost_to_go(y) − Δᵀ·curvature·Δ`, where Δ is u less that."""
+
+    gain: Array
+    bias: Array
+    curvature: Array | None = None
+
+    def control(self, states: Array) -> Array:
+        return self.bias - states @ self.gain.T
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, None]:
+        observation = np.asarray(observation)
+        if observation.shape[-1] != self.gain.shape[1]:
+            raise ValueError(
+                f"Riccati feedback needs all {self.gain.shape[1]} nodal values, not {observation.shape[-1]}: "
+                "run it without sensors, or use `optimum(env)`"
+            )
+        return self.control(observation), None
+
+
+@dataclass(frozen=True, eq=False)
+class ControlSequence:
+    """Plays `controls` in order, and then keeps the last. Its state counts the steps of each environment."""
+
+    controls: Array
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, tuple[Any, ...]]:
+        steps = np.zeros(len(np.atleast_2d(observation)), int) if state is None else state[0]
+        if episode_start is not None:
+            steps = np.where(episode_start, 0, steps)
+        controls = self.controls[np.minimum(steps, len(self.controls) - 1)]
+        return controls if np.ndim(observation) > 1 else controls[0], (steps + 1,)

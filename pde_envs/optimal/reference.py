@@ -1,0 +1,141 @@
+"""The reference controllers of an environment, and its optimal cost J*."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import gymnasium as gym
+import numpy as np
+
+from pde_envs.env import PDEEnv
+from pde_envs.errors import SolverError, finite_array, positive
+from pde_envs.optimal.adjoint import Shooting, best_controls, best_rate_limited
+from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
+from pde_envs.optimal.linear_quadratic import DISCOUNT, MAX_DENSE_NODES, continuous_feedback, discrete_feedback
+from pde_envs.problem import Array
+from pde_envs.stepping import Stepper
+from pde_envs.trajectory import Trajectory, pde_of
+
+DENSE_IS_FASTER = 500  # nodes, where one start is all that matters
+
+_dense_feedbacks: WeakKeyDictionary[Stepper, dict[float, LinearFeedback]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """The long-horizon optimum from one start, without noise and with the full state known."""
+
+    trajectory: Trajectory
+    feedback: LinearFeedback | None  # None where the optimum is a sequence found by the adjoint
+
+    @property
+    def cost(self) -> float:
+        """J*."""
+        return self.trajectory.cost
+
+    @property
+    def method(self) -> str:
+        return "best control sequence" if self.feedback is None else "Riccati feedback"
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, Any]:
+        """Replay the optimal controls."""
+        return ControlSequence(self.trajectory.controls).predict(observation, state, episode_start)
+
+
+def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | None = None) -> Optimum:
+    """Riccati feedback where the problem is linear and that stays within the bounds; else the best sequence for 2T.
+
+    :param start: By default the start of the environment's latest episode, or its standard start before any.
+    :param steps: By default the horizon's. Past it, each further T begins a new best sequence for 2T.
+    """
+    pde = pde_of(env)
+    operators, start = pde.operators, _start_of(pde, start)
+    steps = steps or operators.steps
+    feedback = _stabilising_feedback(pde.stepper, start)
+    if operators.nonlinearity is None and feedback is not None:
+        run = Shooting(pde.stepper, start, feedback, clip=False).simulate(np.zeros((steps, len(operators.low))))
+        if operators.within_bounds(run[1]):
+            return Optimum(Trajectory(operators, *run), feedback)
+
+    shooting, controls, cost = Shooting(pde.stepper, start, feedback), [], 0.0
+    while shooting.first_step < steps:
+        controls.append(best_controls(shooting, 2 * operators.steps, cost)[: operators.steps])
+        states, _, costs = replace(shooting, feedback=None).simulate(controls[-1])
+        shooting = replace(shooting, start=states[-1], first_step=shooting.first_step + operators.steps)
+        cost += costs.sum()
+    return Optimum(Trajectory(operators, *Shooting(pde.stepper, start).simulate(np.vstack(controls)[:steps])), None)
+
+
+def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | None = None) -> LinearFeedback:
+    """The discounted discrete Riccati feedback of a linear problem.
+
+    Above 2,500 nodes it is solved on the subspace that `start` and the controls reach, and holds for that start.
+    """
+    pde = _linear(env, discount)
+    return _feedback(pde.stepper, _start_of(pde, start), discount, MAX_DENSE_NODES)
+
+
+def continuous_riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT) -> LinearFeedback:
+    """The feedback of the generalised continuous Riccati equation, for up to 2,500 nodes."""
+    pde = _linear(env, discount)
+    if len(pde.state) > MAX_DENSE_NODES:
+        raise ValueError(f"continuous_riccati takes up to {MAX_DENSE_NODES} nodes, not {len(pde.state)}: use riccati")
+    return continuous_feedback(pde.stepper, discount)
+
+
+def best_sequence(
+    env: gym.Env[Any, Any],
+    *,
+    start: Array | None = None,
+    steps: int | None = None,
+    lipschitz_constant: float | None = None,
+    first_control: Any = None,
+) -> ControlSequence:
+    """The controls with the lowest cost over `steps`, by default the horizon's.
+
+    :param lipschitz_constant: L in the rate limit `|u_{k+1} − u_k| ≤ dt·L`.
+    :param first_control: Under a rate limit, the value of u₀. By default it is free.
+    """
+    pde = pde_of(env)
+    start = _start_of(pde, start)
+    if first_control is not None:
+        if lipschitz_constant is None:
+            raise ValueError("first_control applies only together with lipschitz_constant")
+        first_control = finite_array("first_control", first_control) + np.zeros(len(pde.operators.low))
+    longest = None if lipschitz_constant is None else pde.dt * positive("lipschitz_constant", lipschitz_constant)
+    shooting = Shooting(pde.stepper, start, _stabilising_feedback(pde.stepper, start))
+    controls = best_controls(shooting, steps or pde.operators.steps)
+    if longest is not None:
+        controls = best_rate_limited(Shooting(pde.stepper, start), controls, longest, first_control)
+    return ControlSequence(controls)
+
+
+def _start_of(pde: PDEEnv, start: Array | None) -> Array:
+    return pde.episode_start if start is None else finite_array("start", start, pde.state.shape)
+
+
+def _linear(env: gym.Env[Any, Any], discount: float) -> PDEEnv:
+    pde = pde_of(env)
+    if pde.operators.nonlinearity is not None:
+        raise ValueError("Riccati feedback needs a linear form that does not depend on time: use `optimum(env)`")
+    if not 0 < discount <= 1:
+        raise ValueError(f"discount must lie in (0, 1], not {discount!r}")
+    return pde
+
+
+def _feedback(stepper: Stepper, start: Array, discount: float, dense_up_to: int) -> LinearFeedback:
+    if len(start) > dense_up_to:
+        return discrete_feedback(stepper, discount, reachable_from=start)
+    known = _dense_feedbacks.setdefault(stepper, {})
+    if discount not in known:
+        known[discount] = discrete_feedback(stepper, discount)
+    return known[discount]
+
+
+def _stabilising_feedback(stepper: Stepper, start: Array) -> LinearFeedback | None:
+    try:
+        return _feedback(stepper, start, DISCOUNT, DENSE_IS_FASTER)
+    except SolverError:
+        return None  # the adjoint needs none on a finite horizon

@@ -1,0 +1,100 @@
+"""Pictures of a state: a curve in 1D, a colour map in 2D, and the middle slice in 3D."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.tri import Triangulation
+
+from pde_envs.nodes import position_keys
+from pde_envs.operators import Operators
+from pde_envs.problem import Array
+
+COLOURS = "RdBu_r"
+
+# How a cell splits into triangles, by its number of nodes, which are in VTK's order.
+TRIANGLES = {
+    3: [[0, 1, 2]],
+    4: [[0, 1, 2], [0, 2, 3]],
+    6: [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]],
+    9: [[0, 4, 8], [4, 1, 8], [1, 5, 8], [5, 2, 8], [2, 6, 8], [6, 3, 8], [3, 7, 8], [7, 0, 8]],
+}
+
+
+class Surface:
+    """Draws the states of a 2D or 3D problem in the (x₁, x₂) plane."""
+
+    def __init__(self, operators: Operators) -> None:
+        points, cells = operators.coordinates, operators.cell_nodes
+        if operators.cell_type in ("triangle", "quadrilateral"):
+            self._nodes = np.arange(len(points))
+            triangles = cells[:, TRIANGLES[cells.shape[1]]].reshape(-1, 3)
+        else:
+            height = points[:, 2] - (points[:, 2].min() + points[:, 2].max()) / 2
+            nodes = np.unique(cells[(height[cells].min(axis=1) <= 0) & (height[cells].max(axis=1) >= 0)])
+            nodes = nodes[np.argsort(abs(height[nodes]), kind="stable")]
+            # Of the nodes that lie above each other, keep the one nearest to the slice.
+            self._nodes = nodes[np.unique(position_keys(points[nodes, :2]), axis=1, return_index=True)[1]]
+            triangles = None
+        self._triangulation = Triangulation(points[self._nodes, 0], points[self._nodes, 1], triangles)
+
+    def draw(self, axes: Axes, state: Array, limit: float) -> Any:
+        axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
+        axes.margins(0)
+        values = state[self._nodes]
+        return axes.tripcolor(self._triangulation, values, shading="gouraud", cmap=COLOURS, vmin=-limit, vmax=limit)
+
+    def update(self, artist: Any, state: Array) -> None:
+        artist.set_array(state[self._nodes])
+
+
+class Renderer:
+    """The figure behind `PDEEnv.render`. Its scale widens to hold the largest state of the episode."""
+
+    def __init__(self, operators: Operators, *, in_window: bool) -> None:
+        self._in_window, self._limit = in_window, 0.0
+        if in_window:
+            from matplotlib import pyplot
+
+            self._figure = pyplot.figure(figsize=(6.4, 4.8), dpi=100)
+            if self._figure.canvas.required_interactive_framework:
+                pyplot.show(block=False)
+        else:
+            self._figure = Figure(figsize=(6.4, 4.8), dpi=100)
+            self._canvas = FigureCanvasAgg(self._figure)
+        self._axes = self._figure.subplots()
+        x, state = operators.coordinates[:, 0], operators.initial_state
+        self._surface = None if operators.cell_type == "interval" else Surface(operators)
+        if self._surface is None:
+            (self._artist,) = self._axes.plot(x, state)
+            self._axes.set(xlabel="$x$", ylabel="$y$", xlim=(x.min(), x.max()))
+            for covered in operators.actuator_profiles != 0:
+                self._axes.axvspan(x[covered].min(), x[covered].max(), color="0.92")
+        else:
+            self._artist = self._surface.draw(self._axes, state, 1)
+            self._figure.colorbar(self._artist, label="$y$")
+
+    def draw(self, state: Array, time: float) -> Any:
+        self._limit = max(self._limit if time else 1e-12, abs(state).max())
+        if self._surface is None:
+            self._artist.set_ydata(state)
+            self._axes.set_ylim(-1.05 * self._limit, 1.05 * self._limit)
+        else:
+            self._surface.update(self._artist, state)
+            self._artist.set_clim(-self._limit, self._limit)  # type: ignore[attr-defined]
+        self._axes.set_title(f"t = {time:.4g}")
+        if self._in_window:
+            if self._figure.canvas.required_interactive_framework:  # without a screen, nobody would see it
+                self._figure.canvas.draw_idle()
+                self._figure.canvas.flush_events()
+            return None
+        self._canvas.draw()
+        return np.asarray(self._canvas.buffer_rgba())[..., :3].copy()
+
+    def close(self) -> None:
+        if self._in_window:
+            from matplotlib import pyplot
+
+            pyplot.close(self._figure)

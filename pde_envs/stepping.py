@@ -1,0 +1,96 @@
+"""The implicit Euler step, and its derivative."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pde_envs.errors import SolverError
+from pde_envs.factorisation import Pattern, Solve
+from pde_envs.operators import Operators, selection
+from pde_envs.problem import Array
+
+NEWTON_TOLERANCE = 1e-10  # relative to the size of the state
+NEWTON_ITERATIONS = 60
+SLOW_CONTRACTION = 0.02  # a Jacobian is kept while it shrinks the correction faster than this
+
+
+class Stepper:
+    """Solves `implicit·y⁺ + dt·N(y⁺, t⁺) = carry·y + drive·u + offset` for the next state y⁺.
+
+    The rows of Dirichlet nodes read `y⁺ = value`.
+    """
+
+    def __init__(self, operators: Operators) -> None:
+        self.operators = operators
+        self._nonlinearity = nonlinearity = operators.nonlinearity
+        nodes, dt = len(operators.coordinates), operators.dt
+        free = np.ones(nodes)
+        free[operators.dirichlet_nodes] = 0
+        free_rows = sparse.diags_array(free)
+
+        self.carry = sparse.csr_array(free_rows @ operators.mass)
+        self.drive = sparse.csr_array(dt * free[:, None] * operators.actuation)
+        self.offset = dt * free * operators.source
+        self.offset[operators.dirichlet_nodes] = operators.dirichlet_values
+        self._explicit = sparse.hstack([self.carry, self.drive, self.offset[:, None]], format="csr")
+        implicit = sparse.coo_array(self.carry + dt * free_rows @ operators.stiffness + sparse.diags_array(1 - free))
+
+        rows, columns = implicit.coords
+        if nonlinearity is not None:
+            rows, columns = np.r_[rows, nonlinearity.rows], np.r_[columns, nonlinearity.columns]
+        self._pattern = pattern = Pattern(rows, columns, nodes, factorised_once=nonlinearity is None)
+        self._entries = np.bincount(pattern.slots[: implicit.nnz], implicit.data, pattern.size)
+        if nonlinearity is None:
+            self._solve = pattern.factorise(self._entries)
+        else:
+            self._implicit = sparse.hstack([implicit, dt * free_rows @ nonlinearity.gather], format="csr")
+            to_slots = selection(pattern.slots[implicit.nnz :], pattern.size).T
+            weighted = sparse.diags_array(dt * free[nonlinearity.rows]) @ nonlinearity.spread
+            self._spread = sparse.csc_array(to_slots @ weighted)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stepper, (self.operators,)  # factorisations do not pickle
+
+    def step(self, state: Array, control: Array, time: float) -> Array:
+        """The state at `time`, one step after `state`."""
+        right_side = self._explicit @ np.concatenate((state, control, _ONE))
+        if self._nonlinearity is None:
+            return self._solve(right_side)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._newton(state, right_side, time)
+
+    def jacobian(self, state: Array, time: float) -> Solve:
+        """Solves with the derivative of the step's left side, taken at the new `state`."""
+        if self._nonlinearity is None:
+            return self._solve
+        entries = self._spread @ self._nonlinearity.slopes(state, time)
+        entries += self._entries
+        return self._pattern.factorise(entries)
+
+    def _newton(self, state: Array, right_side: Array, time: float) -> Array:
+        assert self._nonlinearity is not None
+        solve, previous = self.jacobian(state, time), np.inf
+        start_size = state.dot(state)
+        for _ in range(NEWTON_ITERATIONS):
+            residual = self._implicit @ np.concatenate((state, self._nonlinearity.values(state, time))) - right_side
+            correction = solve(residual)
+            size = correction.dot(correction) ** 0.5
+            if size > SLOW_CONTRACTION * previous:
+                solve = self.jacobian(state, time)
+                correction = solve(residual)
+                size = correction.dot(correction) ** 0.5
+            if not size < np.inf:
+                break
+            state = state - correction
+            # What remains is about the last correction times the rate at which corrections shrink.
+            remaining = size * (min(size / previous, 1) if previous < np.inf else 1)
+            if remaining <= NEWTON_TOLERANCE * max(state.dot(state), 1e-6 * start_size) ** 0.5:
+                return state
+            previous = size
+        raise SolverError(
+            f"Newton's method found no state at t = {time:g}: the solution may blow up, or dt may be too large"
+        )
+
+
+_ONE = np.ones(1)
