@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 class SolverError(ArithmeticError):
     """A time step has no solution that the solver can find, or the state has blown up."""
 
+    trajectory: Any = None  # the steps before the failure, if it happened in `rollout`
+
 
 def has_dolfinx() -> bool:
     return find_spec("dolfinx") is not None

@@ -39,6 +39,7 @@ class Surface:
             self._nodes = nodes[np.unique(position_keys(points[nodes, :2]), axis=1, return_index=True)[1]]
             triangles = None
         self._triangulation = Triangulation(points[self._nodes, 0], points[self._nodes, 1], triangles)
+        self.aspect = np.ptp(points[:, 1]) / np.ptp(points[:, 0])
 
     def draw(self, axes: Axes, state: Array, limit: float) -> Any:
         axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")

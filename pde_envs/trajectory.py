@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from pde_envs.env import PDEEnv
+from pde_envs.errors import SolverError
 from pde_envs.operators import Operators
 from pde_envs.problem import Array
 
@@ -45,7 +46,8 @@ class Trajectory:
         return np.sqrt([state.dot(self.operators.mass @ state) for state in self.states])
 
     def first(self, steps: int) -> "Trajectory":
-        return Trajectory(self.operators, self.states[: steps + 1], self.controls[:steps], self.costs[:steps])
+        """A copy of the first steps, which lets the rest be freed."""
+        return Trajectory(self.operators, self.states[: steps + 1].copy(), self.controls[:steps], self.costs[:steps])
 
     def export(self, path: str | os.PathLike[str], every: int = 1) -> Path:
         """Write a `.pvd` time series for ParaView, with its frames in a folder beside it."""
@@ -115,6 +117,9 @@ def rollout(
             observation, _, terminated, truncated, _ = env.step(action)
             if (terminated or truncated) and len(costs) < min(steps, horizon_steps):
                 raise ValueError(f"a wrapper ended the episode after {len(costs)} of {steps} steps")
+    except SolverError as error:
+        error.trajectory = Trajectory(pde.operators, states, controls, np.array(costs)).first(len(costs))
+        raise
     finally:
         pde.listener, pde.episode_steps = None, horizon_steps
     return Trajectory(pde.operators, states, controls, np.array(costs))

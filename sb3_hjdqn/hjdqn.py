@@ -19,7 +19,7 @@ from stable_baselines3.common.utils import ConstantSchedule, update_learning_rat
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hjdqn import defaults, storage
-from sb3_hjdqn.bellman import bellman_fit
+from sb3_hjdqn.bellman import Fit, bellman_fit
 from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.explorer import Explorer
 from sb3_hjdqn.geometry import check_same_geometry, read_dt, read_geometry
@@ -133,7 +133,9 @@ class HJDQN(OffPolicyAlgorithm):
         self.env_dt = None if self.env is None else read_dt(self.env)
         self.geometry = {} if self.env is None else read_geometry(self.env)
         self._experience = 0  # environment steps over all calls of `learn`
+        self._episodic = False  # whether any episode has terminated
         self._explorer: Explorer | None = None
+        self._last_fit: Fit | None = None
         if _init_setup_model:
             self._setup_model()
 
@@ -141,7 +143,7 @@ class HJDQN(OffPolicyAlgorithm):
         """Runs after `load` too, whose keyword arguments may have replaced any setting."""
         check_arguments(self)
         if self.env is not None:
-            self._check_env(self.env)
+            self.check_env(self.env)
         self.control_step, self.update = ControlStep.of(self.control_step), Update.of(self.update)
         self.exploration = Exploration.of(self.exploration)
         self.dt = float(self.dt or self.env_dt or 1)
@@ -203,9 +205,10 @@ class HJDQN(OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int = 256) -> None:
         policy, buffer, update = self.policy, self.replay_buffer, self.update
         self._update_learning_rate(policy.optimizer)
+        self._episodic |= buffer.episodic
         for _ in range(gradient_steps):
             batch = buffer.draw(batch_size, policy.q_net.reduce, self._vec_normalize_env, update.trace_length)
-            fit = bellman_fit(policy, batch, update, self.gamma, buffer.episodic)
+            fit = bellman_fit(policy, batch, update, self.gamma, self._episodic)
             if not math.isfinite(loss := fit.loss.item()):
                 raise DivergenceError(
                     f"training diverged at step {self.num_timesteps}: the loss is {loss}. Lower learning_rate or tau"
@@ -217,16 +220,27 @@ class HJDQN(OffPolicyAlgorithm):
                 policy.update_target(self.tau)
             elif self._n_updates % update.sweep == 0:
                 policy.update_target(1.0)
-        if gradient_steps:
-            self._last_fit = fit, buffer.episodic
+            self._last_fit = fit
+
+    def q_values(self, observation: NDArray[Any], actions: NDArray[Any]) -> NDArray[np.float64]:
+        """The learned Q of one observation and several actions, in the units of the rewards it was trained on."""
+        with th.no_grad():
+            q_net = self.policy.q_net
+            controls = th.tensor(np.array(actions), dtype=th.float32, device=self.device).view(-1, len(q_net.low))
+            features = self.policy.features(np.asarray(observation, np.float32).reshape(1, -1))
+            return self._in_reward_units(q_net(features.repeat(len(controls), 1), controls))
+
+    def _in_reward_units(self, values: th.Tensor) -> NDArray[np.float64]:
+        q_net = self.policy.q_net
+        level = q_net.level(self.gamma, self._episodic)
+        return q_net.reward_scale.item() * (values.detach().flatten().cpu().double().numpy() + level)
 
     def dump_logs(self) -> None:
-        if hasattr(self, "_last_fit"):
-            (fit, episodic), q_net = self._last_fit, self.policy.q_net
-            scale = q_net.reward_scale.item()
+        if (fit := self._last_fit) is not None:
+            scale = self.policy.q_net.reward_scale.item()
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
             self.logger.record("train/loss", fit.loss.item())
-            self.logger.record("train/q_value", scale * (fit.values.mean().item() + q_net.level(self.gamma, episodic)))
+            self.logger.record("train/q_value", self._in_reward_units(fit.values).mean())
             self.logger.record("train/q_gradient_norm", scale * fit.gradient_norms.mean().item())
         super().dump_logs()
 
@@ -315,10 +329,11 @@ class HJDQN(OffPolicyAlgorithm):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         env = self._wrap_env(env, self.verbose)
-        self._check_env(env)
+        self.check_env(env)
         super().set_env(env, force_reset)
 
-    def _check_env(self, env: VecEnv) -> None:
+    def check_env(self, env: VecEnv) -> None:
+        """Refuse an environment whose geometry or time step the model was not trained for."""
         check_same_geometry(self.geometry, read_geometry(env))
         dt = read_dt(env)
         if dt is not None and self.env_dt is not None and not np.isclose(dt, [self.env_dt, self.dt or 0], atol=0).any():

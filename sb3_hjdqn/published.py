@@ -13,6 +13,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import nn
+from torch.nn import functional
 
 from sb3_hjdqn.hjdqn import HJDQN
 from sb3_hjdqn.policies import HJDQNPolicy
@@ -43,25 +44,29 @@ class TwoChannelNetwork(QNetwork):
 
     def __init__(self, action_space: spaces.Box, grid_shape: tuple[int, ...], profiles: Any) -> None:
         super().__init__(action_space)
-        self.register_buffer("profiles", th.tensor(profiles, dtype=th.float32))
+        self.register_buffer("profiles", th.tensor(profiles, dtype=th.float32).contiguous())
         self._image_shape = (1, *grid_shape)[-2:]  # a 1D grid is an image of one row
         if len(grid_shape) == 1:
             blocks, widths = [(nn.Conv2d(2, 4, (1, 3), stride=(1, 2)), nn.MaxPool2d((1, 2)))], (128, 64)
         else:
             blocks, widths = [(nn.Conv2d(2, 6, 6), nn.MaxPool2d(2)), (nn.Conv2d(6, 16, 5), nn.MaxPool2d(2))], (120, 84)
+        layers = [module for conv, pool in blocks for module in (conv, nn.BatchNorm2d(conv.out_channels), pool)]
+        self.first = blocks[0][0]
         # ReLU and max-pooling commute, and pooling first leaves it less to do.
-        layers = [
-            layer for conv, pool in blocks for layer in (conv, nn.BatchNorm2d(conv.out_channels), pool, nn.ReLU())
-        ]
-        self.convolutions = nn.Sequential(*layers, nn.Flatten()).eval()
+        self.rest = nn.Sequential(*layers[1:3], nn.ReLU(), *layers[3:], nn.ReLU(), nn.Flatten()).eval()
         try:
-            self.dense = _dense(self.convolutions(th.zeros(1, 2, *self._image_shape)).shape[1], *widths)
+            self.dense = _dense(self.rest(self.first(th.zeros(1, 2, *self._image_shape))).shape[1], *widths)
         except RuntimeError as error:
             raise ValueError(f"a grid of shape {grid_shape} is too small for the published network") from error
 
     def forward(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
-        channels_last = th.stack([features, control @ self.profiles], dim=-1).view(-1, *self._image_shape, 2)
-        return self.dense(self.convolutions(channels_last.permute(0, 3, 1, 2)))
+        # The first convolution is linear, so it can be applied to each profile once. That spares ∇uQ the way
+        # back through it, which is the slowest part of an update.
+        kernels, images = self.first.weight.split(1, dim=1), (-1, 1, *self._image_shape)
+        of_state = functional.conv2d(features.view(images), kernels[0], self.first.bias, self.first.stride)
+        of_profiles = functional.conv2d(self.profiles.view(images), kernels[1], None, self.first.stride)
+        maps = th.addmm(of_state.flatten(1), control, of_profiles.flatten(1)).view_as(of_state)
+        return self.dense(self.rest(maps))
 
     @contextmanager
     def learning(self) -> Iterator[None]:  # type: ignore[override]

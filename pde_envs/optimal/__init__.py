@@ -1,6 +1,15 @@
 """Reference controllers. Each has the `predict` of Stable-Baselines3, and needs the full state or none of it."""
 
 from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
-from pde_envs.optimal.reference import Optimum, best_sequence, continuous_riccati, optimum, riccati
+from pde_envs.optimal.reference import Optimum, best_sequence, continuous_riccati, exact_q, optimum, riccati
 
-__all__ = ["ControlSequence", "LinearFeedback", "Optimum", "best_sequence", "continuous_riccati", "optimum", "riccati"]
+__all__ = [
+    "ControlSequence",
+    "LinearFeedback",
+    "Optimum",
+    "best_sequence",
+    "continuous_riccati",
+    "exact_q",
+    "optimum",
+    "riccati",
+]

@@ -1,5 +1,6 @@
 """The two kinds of reference controller."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +11,12 @@ from pde_envs.problem import Array
 
 @dataclass(frozen=True, eq=False)
 class LinearFeedback:
-    """The control `bias − gain·y`. Its Q-function is `−cost_to_go(y) − Δᵀ·curvature·Δ`, where Δ is u less that."""
+    """The control `bias − gain·y`."""
 
     gain: Array
     bias: Array
-    curvature: Array | None = None
+    # Of discrete Riccati feedback: the discounted cost from a state on, up to a constant.
+    cost_to_go: Callable[[Array], float] | None = None
 
     def control(self, states: Array) -> Array:
         return self.bias - states @ self.gain.T

@@ -1,5 +1,7 @@
 """Riccati feedback for a linear problem, or for the linearisation of a nonlinear one about its target."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, eigh
@@ -38,9 +40,13 @@ def discrete_feedback(stepper: Stepper, discount: float, reachable_from: Array |
     b = np.vstack([projection @ drive, no_control])
     a, b, r = discount**0.5 * a, discount**0.5 * b, np.diag(operators.control_cost)
     p = solve_discrete(a, b @ np.linalg.solve(r, b.T), _state_cost(operators.state_cost, basis, target))
-    curvature = r + b.T @ p @ b
-    gain = np.linalg.solve(curvature, b.T @ p @ a)
-    return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], operators.dt * curvature)
+    gain = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
+    return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], partial(_quadratic, operators.dt * p, projection))
+
+
+def _quadratic(matrix: Array, projection: Array, state: Array) -> float:
+    augmented = np.append(projection @ state, 1)
+    return float(augmented @ matrix @ augmented)
 
 
 def continuous_feedback(stepper: Stepper, discount: float) -> LinearFeedback:

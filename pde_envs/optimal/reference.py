@@ -77,6 +77,18 @@ def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array 
     return _feedback(pde.stepper, _start_of(pde, start), discount, MAX_DENSE_NODES)
 
 
+def exact_q(
+    env: gym.Env[Any, Any], state: Array, controls: Array, *, hold: int = 1, discount: float = DISCOUNT
+) -> Array:
+    """The return, up to one constant, of holding each of `controls` from `state` and then following Riccati feedback."""
+    pde = _linear(env, discount)
+    cost_to_go = _feedback(pde.stepper, state, discount, DENSE_IS_FASTER).cost_to_go
+    assert cost_to_go is not None
+    runs = (Shooting(pde.stepper, state).simulate(np.tile(control, (hold, 1))) for control in controls)
+    weights = discount ** np.arange(hold + 1)
+    return -np.array([weights @ np.append(costs, cost_to_go(states[-1])) for states, _, costs in runs])
+
+
 def continuous_riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT) -> LinearFeedback:
     """The feedback of the generalised continuous Riccati equation, for up to 2,500 nodes."""
     pde = _linear(env, discount)

@@ -1,0 +1,8 @@
+# HJDQN's defaults come from the spaces, dt and the first data, so every PDE gets the same entry.
+default:
+  policy: PDECnnPolicy
+  n_timesteps: 20000
+
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 20000

@@ -1,0 +1,32 @@
+"""Optuna's search spaces for HJDQN, in the form that rl-zoo3 asks for."""
+
+from typing import Any
+
+import optuna
+
+
+def sample_hjdqn(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+    """The rate limit is left alone: where a user sets it, it is a property of the actuators."""
+    trial.suggest_float("learning_rate", 5e-4, 2e-2, log=True)
+    trial.suggest_float("tau", 0.01, 0.5, log=True)
+    trial.suggest_float("one_minus_gamma", 1e-4, 3e-2, log=True)
+    trial.suggest_categorical("batch_size", [64, 128, 256, 512])
+    trial.suggest_int("hold", 1, 8)
+    return convert_hjdqn(trial.params)
+
+
+def convert_hjdqn(parameters: dict[str, Any]) -> dict[str, Any]:
+    hyperparams = dict(parameters)
+    hyperparams["gamma"] = 1 - hyperparams.pop("one_minus_gamma")
+    return hyperparams
+
+
+def sample_published(
+    trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]
+) -> dict[str, Any]:
+    """Spans the thesis's own grid (its Table 4)."""
+    trial.suggest_float("lipschitz_constant", 5, 10)
+    trial.suggest_float("learning_rate", 1e-4, 1e-2, log=True)
+    trial.suggest_float("tau", 1e-5, 1e-3, log=True)
+    trial.suggest_float("sigma", 0.1, 1, log=True)
+    return trial.params
