@@ -140,9 +140,9 @@ class Operators:
         return bool(((self.low <= controls) & (controls <= self.high)).all())
 
     def draw_start(self, rng: np.random.Generator) -> Array:
-        if self.sampler is None:
+        if (sampler := self.sampler) is None:
             return self.initial_state.copy()
-        return nodal_values("the initial state", lambda x: self.sampler(x, rng), self.coordinates)  # type: ignore[misc]
+        return nodal_values("the initial state", lambda x: sampler(x, rng), self.coordinates)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz` file of plain arrays. A sampler is stored as 256 of its draws."""
@@ -195,4 +195,4 @@ def _restore(name: str, arrays: dict[str, Any]) -> Any:
 
 
 def _pick_draw(draws: Array, x: Array, rng: np.random.Generator) -> Array:
-    return rng.choice(draws)
+    return draws[rng.integers(len(draws))]

@@ -51,7 +51,7 @@ class Grid:
         if (np.diff(self.limits) == 0).any():
             raise ValueError(f"extent {self.extent!r} has a side of length zero")
         counts = self.cells_per_axis
-        if len(counts) != len(self.limits) or not all(isinstance(n, Integral) and n >= 2 for n in counts):
+        if len(counts) != len(self.limits) or not all(isinstance(n, Integral) and int(n) >= 2 for n in counts):
             raise ValueError(f"cells must be a whole number of at least 2, or one per axis, not {self.cells!r}")
 
     @property

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
 
 from pde_envs.nodes import position_keys
-from pde_envs.operators import Operators
+from pde_envs.operators import Indices, Operators
 from pde_envs.problem import Array
 
 COLOURS = "RdBu_r"
@@ -29,7 +29,7 @@ class Surface:
     def __init__(self, operators: Operators) -> None:
         points, cells = operators.coordinates, operators.cell_nodes
         if operators.cell_type in ("triangle", "quadrilateral"):
-            self._nodes = np.arange(len(points))
+            self._nodes: Indices = np.arange(len(points))
             triangles = cells[:, TRIANGLES[cells.shape[1]]].reshape(-1, 3)
         else:
             height = points[:, 2] - (points[:, 2].min() + points[:, 2].max()) / 2

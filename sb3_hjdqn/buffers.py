@@ -51,6 +51,8 @@ class HeldReplayBuffer(ReplayBuffer):
     transition that ends in it and the one that starts from it.
     """
 
+    _reduce: Reduce | None
+
     def __init__(
         self,
         buffer_size: int,
@@ -63,12 +65,11 @@ class HeldReplayBuffer(ReplayBuffer):
         # Not ReplayBuffer's own, which would allocate every slot now.
         BaseBuffer.__init__(self, buffer_size, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage, self.handle_timeout_termination = False, True
-        self.steps_added = 0
         self.reset()
 
     def reset(self) -> None:
         super().reset()
-        self.added = 0
+        self.added = self.steps_added = 0
         self.episodic = False
         self._states: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []
         # Columns: the control, then reward, steps, continues and explored.
@@ -117,7 +118,7 @@ class HeldReplayBuffer(ReplayBuffer):
         else:
             reduced = self._observations(indices, env)
             reduced = reduced if reduce is None else reduce(reduced)
-        return Batch(indices, reduced, *columns, None, None)  # type: ignore[call-arg, arg-type]
+        return Batch(indices, reduced, *columns, None, None)  # type: ignore[call-arg]
 
     def record_errors(self, indices: NDArray[np.int64], errors: th.Tensor) -> None:
         """Told the TD errors of each drawn batch."""
@@ -153,7 +154,7 @@ class HeldReplayBuffer(ReplayBuffer):
 
     def forget_reduced(self) -> None:
         """For when the network's fixed stage has been replaced."""
-        self._reduce: Reduce | None = None
+        self._reduce = None
         self._reduced, self._reduced_up_to = np.empty((0, 0), np.float32), 0
 
     def __getstate__(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 TOTAL_TIMESTEPS = 20_000
 CHANGE_PER_DECISION = 0.08  # of the state's size
-LONGEST_HOLD = 16
+PROBE_HOLD, LONGEST_HOLD = 4, 16
 LARGEST_SAMPLE = 512
 
 
@@ -20,17 +20,16 @@ def reach(action_space: spaces.Box) -> float:
 def probe_steps(n_envs: int, learning_starts: int | None) -> int:
     """The first steps of the warm-up, which measure how fast the state changes."""
     steps = 100 * min(n_envs, 4)
-    return steps if learning_starts is None else max(1, min(steps, learning_starts // 4))
+    return steps if learning_starts is None else max(1, min(steps, learning_starts))
 
 
-def hold(states: th.Tensor, next_states: th.Tensor, steps: th.Tensor) -> int:
+def hold(observations: th.Tensor, steps: th.Tensor) -> int:
     """The steps in which the state changes noticeably. Over fewer, the control's effect on Q drowns in its error."""
-    if steps.max() > 1:
-        return int(steps.max())  # a loaded replay buffer has decided
+    states, next_states = observations.chunk(2)
     mean = states.mean(dim=0)
     if mean.square().sum() > 30**2 * (states - mean).square().sum(dim=1).mean() > 0:
         states, next_states = states - mean, next_states - mean  # an offset, as with temperatures in kelvin
-    change = (next_states - states).norm(dim=1) / next_states.norm(dim=1).clamp_min(1e-30)
+    change = (next_states - states).norm(dim=1) / next_states.norm(dim=1).clamp_min(1e-30) / steps.flatten()
     return round(float((CHANGE_PER_DECISION / change.median()).clamp(1, LONGEST_HOLD)))
 
 

@@ -76,7 +76,7 @@ class Explorer:
         self._held[env], self._rewards[env], self._starts[env] = 0, 0, ended
 
     def forget_predecessors(self) -> None:
-        """For when the buffer has been emptied or replaced."""
+        """For when the buffer has been replaced."""
         self._previous = [None] * len(self._previous)
 
     def _walk(self, controls: NDArray[Any], starts: NDArray[Any]) -> NDArray[Any]:

@@ -109,7 +109,7 @@ class HJDQN(OffPolicyAlgorithm):
             learning_starts=learning_starts or 0,
             batch_size=batch_size,
             tau=tau,
-            gamma=1 if gamma is None else gamma,
+            gamma=defaults.gamma(defaults.PROBE_HOLD) if gamma is None else gamma,
             train_freq=train_freq,
             gradient_steps=gradient_steps,  # type: ignore[arg-type]
             action_noise=action_noise,
@@ -126,7 +126,11 @@ class HJDQN(OffPolicyAlgorithm):
         if device == "auto" and self.policy_class.is_small:
             self.device = th.device("cpu")
         self.format_version = storage.FORMAT_VERSION
-        self.lipschitz_constant, self.dt, self.hold = lipschitz_constant, dt, 1 if hold is None else hold
+        self.lipschitz_constant, self.dt, self.hold = (
+            lipschitz_constant,
+            dt,
+            defaults.PROBE_HOLD if hold is None else hold,
+        )
         self.learning_rate_decay = learning_rate_decay
         self.control_step, self.update = ControlStep.of(control_step), Update.of(update)
         self.exploration = Exploration.of(exploration)
@@ -183,11 +187,11 @@ class HJDQN(OffPolicyAlgorithm):
                 rollout = self.collect_rollouts(
                     self.env,
                     callback,
-                    self.train_freq,
+                    self.train_freq,  # type: ignore[arg-type]
                     self.replay_buffer,
                     self.action_noise,
                     0,
-                    log_interval,  # type: ignore[arg-type]
+                    log_interval,
                 )
                 if not rollout.continue_training:
                     break
@@ -278,7 +282,7 @@ class HJDQN(OffPolicyAlgorithm):
         assert self._explorer is not None
         normaliser = self._vec_normalize_env
         before: Any = self._last_obs if normaliser is None else self._last_original_obs
-        after = new_obs if normaliser is None else normaliser.get_original_obs()
+        after: Any = new_obs if normaliser is None else normaliser.get_original_obs()
         reward = reward if normaliser is None else normaliser.get_original_reward()
         for env, (done, info) in enumerate(zip(dones.tolist(), infos, strict=True)):
             end = after[env]
@@ -299,10 +303,7 @@ class HJDQN(OffPolicyAlgorithm):
         if buffer.steps_added < defaults.probe_steps(self.n_envs, budget):
             return
         probe = buffer.gather(defaults.sample_of(buffer.size()), None)
-        self._settle(defaults.hold(*probe.reduced.chunk(2), probe.steps))
-        if self.hold > probe.steps.max() and self._explorer is not None:  # Q is the value of one length of hold
-            buffer.reset()
-            self._explorer.forget_predecessors()
+        self._settle(defaults.hold(probe.reduced, probe.steps))
 
     def _settle(self, hold: int) -> None:
         self.hold = hold
@@ -359,7 +360,11 @@ class HJDQN(OffPolicyAlgorithm):
 
     @classmethod
     def load(cls, path: storage.File, *args: Any, **kwargs: Any) -> Self:
-        return super().load(storage.model_file(path), *args, **kwargs)
+        model = super().load(storage.model_file(path), *args, **kwargs)
+        model._unsettled = [name for name in model._unsettled if name not in kwargs]
+        if "hold" not in model._unsettled:
+            model._settle(model.hold)
+        return model
 
     def save_replay_buffer(self, path: storage.File) -> None:
         with storage.writing(path, "pkl") as stream:

@@ -69,7 +69,7 @@ class TwoChannelNetwork(QNetwork):
         return self.dense(self.rest(maps))
 
     @contextmanager
-    def learning(self) -> Iterator[None]:  # type: ignore[override]
+    def learning(self) -> Iterator[None]:
         try:
             self.train()
             yield

@@ -97,8 +97,8 @@ class ScaledNetwork(QNetwork):
         best, spread = rates.max(), rates.max() - rates.min()
         if spread > 1e-3 * best.abs() and (best > 0 or -best > OFFSET_DOMINATES * spread):
             self.reward_baseline.copy_(best)
-        self.reward_scale.fill_((rewards - self.reward_baseline * steps).abs().mean().item() or 1)
-        self.steps_per_decision.copy_(steps.max())
+        self.steps_per_decision.copy_(steps.median())
+        self.reward_scale.fill_(((rates - self.reward_baseline).abs().mean() * self.steps_per_decision).item() or 1)
 
     def reduce(self, observations: th.Tensor) -> th.Tensor:
         return self.encoder.reduce(observations)

@@ -76,8 +76,8 @@ class GeneralForm:
             raise ValueError(f"every term of the form must be linear in the test function v: {error}") from error
         self._jacobian = compiled(fem.form, ufl.derivative(form, self._state, space.trial))
         self._matrix = fem.create_matrix(self._jacobian)
-        self.rows = np.repeat(space.nodes, np.diff(self._matrix.indptr))
-        self.columns = space.nodes[self._matrix.indices]
+        self.rows: Indices = np.repeat(space.nodes, np.diff(self._matrix.indptr))
+        self.columns: Indices = space.nodes[self._matrix.indices]
         self.gather = selection(space.dofs, len(space.dofs))
         self.spread = sparse.eye_array(len(self.rows), format="csr")
 
@@ -142,18 +142,20 @@ def _checked_form(problem: Problem, space: Space, state: Any, context: FormConte
         raise ValueError(f"form must return a UFL form, such as `y * v * ufl.dx`, not {type(form).__name__}")
     if form.arguments() != (space.test,):
         raise ValueError(f"the form must use the given y and v, and no other trial or test function; {SCALAR_ONLY}")
-    return ufl.Form([_with_tags(space, integral) for integral in form.integrals()])
+    return _with_tags(space, form)
 
 
-def _with_tags(space: Space, integral: Any) -> Any:
+def _with_tags(space: Space, form: Any) -> Any:
     """Tie a plain `ds(3)` or `dx(3)` to the mesh's tags; DOLFINx would take it as an integral over nothing."""
-    numbers = integral.subdomain_id()
-    if numbers == "everywhere" or integral.subdomain_data() is not None:
-        return integral
-    dimension = space.dimension - (integral.integral_type() != "cell")
-    for number in numbers if isinstance(numbers, tuple) else [numbers]:
-        space.tagged_entities(number, "the form", dimension)
-    return integral.reconstruct(subdomain_data=space.tags_of(dimension))
+    integrals = []
+    for kind in dict.fromkeys(integral.integral_type() for integral in form.integrals()):
+        of_kind = form.integrals_by_type(kind)
+        domains = next((own for integral in of_kind if (own := integral.subdomain_data()) is not None), None)
+        numbers = {number for each in of_kind for number in np.ravel(each.subdomain_id()).tolist()} - {"everywhere"}
+        if domains is None and numbers:
+            domains = [(number, space.integration_domain(kind, number)) for number in numbers]
+        integrals += [integral.reconstruct(subdomain_data=domains) for integral in of_kind]
+    return ufl.Form(integrals)
 
 
 def _degree_in(state: Any, expression: Any) -> float:

@@ -116,17 +116,21 @@ class Space:
         tags = mesh.meshtags(self.mesh, self.dimension - facets, entities, 1)
         return ufl.Measure("ds" if facets else "dx", self.mesh, subdomain_id=1, subdomain_data=tags)
 
-    def tags_of(self, dimension: int) -> Any:
-        return next((tags for tags in self.tagged.tags if tags.dim == dimension), None)
-
     def tagged_entities(self, tag: Any, name: str, dimension: int) -> Indices:
         names = {label: number for label, (owner, number) in self.tagged.names.items() if owner == dimension}
-        tags = self.tags_of(dimension)
-        numbers = [] if tags is None else np.unique(tags.values).tolist()
-        if (number := names.get(tag, tag)) not in numbers:
+        parts = {number: entities for (owner, number), entities in self.tagged.parts.items() if owner == dimension}
+        if (number := names.get(tag, tag)) not in parts:
             kind = "cell" if dimension == self.dimension else "facet"
-            raise ValueError(f"{name}: the mesh has no {kind} tag {tag!r}; it has {[*names, *numbers] or 'none'}")
-        return tags.find(number)
+            raise ValueError(f"{name}: the mesh has no {kind} tag {tag!r}; it has {[*names, *parts] or 'none'}")
+        return parts[number]
+
+    def integration_domain(self, integral_type: str, number: int) -> Indices:
+        """The tagged entities of a `dx(number)`, `ds(number)` or `dS(number)`, as DOLFINx's assembler takes them."""
+        entities = self.tagged_entities(number, "the form", self.dimension - (integral_type != "cell"))
+        if integral_type == "exterior_facet":
+            entities = np.intersect1d(entities, self.boundary)
+        self.mesh.topology.create_connectivity(self.dimension, self.dimension - 1)
+        return fem.compute_integration_domains(getattr(fem.IntegralType, integral_type), self.mesh.topology, entities)
 
     def _entities_in(self, place: Place, name: str, dimension: int, candidates: Any) -> Indices:
         """The entities with a tag, or the candidates whose midpoints lie in a box or satisfy a function."""

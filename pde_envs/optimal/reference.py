@@ -80,7 +80,7 @@ def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array 
 def exact_q(
     env: gym.Env[Any, Any], state: Array, controls: Array, *, hold: int = 1, discount: float = DISCOUNT
 ) -> Array:
-    """The return, up to one constant, of holding each of `controls` from `state` and then following Riccati feedback."""
+    """The return, up to one constant, of holding each of `controls` from `state`, then following Riccati feedback."""
     pde = _linear(env, discount)
     cost_to_go = _feedback(pde.stepper, state, discount, DENSE_IS_FASTER).cost_to_go
     assert cost_to_go is not None

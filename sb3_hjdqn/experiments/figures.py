@@ -125,7 +125,9 @@ def norms_and_costs(series: Mapping[str, tuple[Array, Array]], dt: float, marks:
             panel.axvline(time, color="0.85", zorder=0)
         ends = [line.get_ydata()[-1] for line in panel.lines[: len(series)] if len(line.get_ydata())]
         if marks and max(ends) > 30 * min(ends) > 0:
+            highest = max(np.max(line.get_ydata(), initial=0) for line in panel.lines[: len(series)])
             panel.set_yscale("log")
+            panel.set_ylim(max(panel.get_ylim()[0], 1e-6 * highest), 2 * highest)
     norm_panel.legend()
     return figure
 
@@ -147,6 +149,7 @@ def training(curve: Curve) -> Figure:
     ratio_panel.plot(steps, 100 * (ratios - 1), marker="o", **LINES["Learned"])
     ratio_panel.axhline(0, **LINES["Optimal"])
     ratio_panel.set_yscale("symlog", linthresh=1)
+    ratio_panel.set_ylim(bottom=min(0, 100 * (ratios.min() - 1)) - 0.3)
     ratio_panel.yaxis.set_major_formatter("{x:g}%")
     ratio_panel.set(xlabel="training steps", ylabel="cost ratio $J/J^*$, less 1")
     error_panel.semilogy(steps, [point["relative_state_error"] for point in curve], marker="o", **LINES["Learned"])

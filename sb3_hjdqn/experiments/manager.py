@@ -67,6 +67,9 @@ class Manager(ExperimentManager):
             tuned = self.load_trial(self.storage, self.study_name, self.trial_id)
             hyperparams |= _keeping_policy_kwargs(hyperparams, tuned) | (self.custom_hyperparams or {})
             saved.update(hyperparams)
+        if hyperparams.get("noise_type", "") is None:  # the zoo's tuner can choose this, and its trainer then fails
+            for key in ("noise_type", "noise_std"):
+                hyperparams.pop(key, None)
         if self.n_timesteps > 0:
             hyperparams["n_timesteps"] = saved["n_timesteps"] = self.n_timesteps
         check_keys(

@@ -15,8 +15,8 @@ def sample_hjdqn(trial: optuna.Trial, n_actions: int, n_envs: int, additional_ar
     return convert_hjdqn(trial.params)
 
 
-def convert_hjdqn(parameters: dict[str, Any]) -> dict[str, Any]:
-    hyperparams = dict(parameters)
+def convert_hjdqn(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    hyperparams = dict(sampled_params)
     hyperparams["gamma"] = 1 - hyperparams.pop("one_minus_gamma")
     return hyperparams
 
@@ -29,4 +29,8 @@ def sample_published(
     trial.suggest_float("learning_rate", 1e-4, 1e-2, log=True)
     trial.suggest_float("tau", 1e-5, 1e-3, log=True)
     trial.suggest_float("sigma", 0.1, 1, log=True)
-    return trial.params
+    return convert_published(trial.params)
+
+
+def convert_published(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    return dict(sampled_params)

@@ -17,7 +17,7 @@ from sb3_hjdqn.experiments.manager import Interrupted, Manager
 
 ALGOS.update({"hjdqn": HJDQN, "hjdqn-published": PublishedHJDQN})
 HYPERPARAMS_SAMPLER.update({"hjdqn": tuning.sample_hjdqn, "hjdqn-published": tuning.sample_published})
-HYPERPARAMS_CONVERTER.update({"hjdqn": tuning.convert_hjdqn, "hjdqn-published": dict})
+HYPERPARAMS_CONVERTER.update({"hjdqn": tuning.convert_hjdqn, "hjdqn-published": tuning.convert_published})
 
 # These come first, so that the user's flags win. The zoo's own would evaluate a run of 20,000 steps never,
 # and look for trained models on a model hub.
@@ -31,7 +31,7 @@ class StoreDictOrWords(StoreDict):
     """The zoo's `key:expression` flags, where a bare word such as `initial_state:random` is a string."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        entries = {}
+        entries: dict[str, Any] = {}
         for entry in values:
             key, _, text = entry.partition(":")
             try:

@@ -1,0 +1,47 @@
+"""Small problems and environments that several test files use."""
+
+import gymnasium as gym
+import numpy as np
+
+from pde_envs import Grid, Problem
+
+QUICK = {"learning_starts": 100, "batch_size": 32, "seed": 0}
+
+
+def diffusion(y, v, w):
+    import ufl
+
+    return w.nu * ufl.dot(ufl.grad(y), ufl.grad(v)) * ufl.dx
+
+
+def heat(**changes):
+    """Heat on the unit interval, with whatever `changes` say."""
+    fields = {"mesh": Grid((0, 1), 20), "form": diffusion, "nu": 0.1, "actuators": [(0.2, 0.4), (0.6, 0.8)]}
+    return Problem(**fields | {"bounds": 10, "horizon": 0.5, "initial_state": lambda x: np.sin(3 * x[0]) + 1} | changes)
+
+
+class Scalar(gym.Env):
+    """The lecture's LQ problem: x⁺ = a x + b u, at the cost x² + k u²."""
+
+    a, b, k = 1.05, 0.5, 0.5
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gym.spaces.Box(-3, 3, (1,))
+
+    def __init__(self, length=10, terminates=False):
+        self.length, self.terminates, self.actions = length, terminates, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.steps = self.np_random.uniform(-1, 1, 1), 0
+        return self.x.astype(np.float32), {}
+
+    def step(self, action):
+        self.actions.append(float(action[0]))
+        reward = -float(self.x[0] ** 2 + self.k * action[0] ** 2)
+        self.x, self.steps = self.a * self.x + self.b * action, self.steps + 1
+        ended = self.steps == self.length
+        return self.x.astype(np.float32), reward, ended and self.terminates, ended and not self.terminates, {}
+
+
+def everything_in(buffer):
+    return buffer.gather(np.arange(buffer.size()), None)

@@ -1,0 +1,133 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from helpers import Scalar, everything_in
+from scipy.linalg import solve_discrete_are
+
+from sb3_hjdqn import HJDQN, PrioritizedReplayBuffer, Update
+from sb3_hjdqn.bellman import bellman_fit
+from sb3_hjdqn.buffers import Transition
+from sb3_hjdqn.experiments import score
+from sb3_hjdqn.policies import HJDQNPolicy
+from sb3_hjdqn.q_networks import QNetwork
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"update": Update(method="value_iteration")},
+        {"update": Update(method="policy_iteration", sweep=100)},
+        {"update": Update(residual=1), "tau": 1},
+    ],
+    ids=["value iteration", "policy iteration", "Bellman residual"],
+)
+def test_each_method_recovers_the_riccati_feedback_of_the_scalar_problem(settings):
+    a, b, k, gamma = Scalar.a, Scalar.b, Scalar.k, 0.85
+    p = solve_discrete_are(gamma**0.5 * a, gamma**0.5 * b, 1, k).item()
+    gain = gamma * a * b * p / (k + gamma * b * b * p)
+    model = HJDQN("QuadraticPolicy", Scalar(), gamma=gamma, hold=1, lipschitz_constant=6, seed=0, **settings).learn(
+        4000
+    )
+    states = np.linspace(-1, 1, 5)[:, None]
+    np.testing.assert_allclose(model.predict(states)[0], -gain * states, atol=0.01)
+    assert model.q_values([1.0], [[-gain]]) == pytest.approx(-p, rel=0.02)
+
+
+class OneWeight(QNetwork):
+    def __init__(self, action_space):
+        super().__init__(action_space)
+        self.weight = th.nn.Parameter(th.ones(()))
+
+    def forward(self, features, control):
+        return self.weight * features + 0 * control
+
+
+class OneWeightPolicy(HJDQNPolicy):
+    """Q(y, u) = weight · y."""
+
+    def make_q_net(self):
+        return OneWeight(self.action_space)
+
+
+def one_weight_model(transitions, **settings):
+    """`transitions` are (y, reward, y', explored) in order, and every batch holds each of them once."""
+    model = HJDQN(
+        OneWeightPolicy,
+        Scalar(),
+        learning_rate_decay=False,
+        policy_kwargs={"optimizer_class": th.optim.SGD},
+        **settings,
+    )
+    model._setup_learn(1)
+    serial = None
+    for y, reward, following, explored in transitions:
+        transition = Transition(np.float32([y]), np.zeros(1), reward, 1, np.float32([following]), False, explored)
+        serial = model.replay_buffer.add(transition, serial)
+    model.replay_buffer._choose = lambda _: (np.arange(len(transitions)), None)
+    return model
+
+
+TWO_STATES = [(1, 0, 2, False), (2, 0, 2, False)]  # the lecture's example: both lead to state 2, at no cost
+
+
+@pytest.mark.parametrize("alpha", [0.5, 0.8, 0.9, 0.99])
+def test_value_iteration_multiplies_the_weight_by_six_fifths_alpha_and_diverges_above_five_sixths(alpha):
+    update = Update(method="value_iteration", sweep=25, loss="squared")
+    model = one_weight_model(TWO_STATES, gamma=alpha, learning_rate=0.1, update=update)
+    for sweep in range(1, 11):
+        model.train(25)
+        assert model.policy.q_net.weight.item() == pytest.approx((6 * alpha / 5) ** sweep, rel=1e-4)
+    assert (model.policy.q_net.weight.item() > 1) == (alpha > 5 / 6)
+
+
+@pytest.mark.parametrize("alpha", [0.9, 0.99])
+def test_the_residual_method_converges_where_value_iteration_diverges(alpha):
+    model = one_weight_model(
+        TWO_STATES, gamma=alpha, tau=1, learning_rate=0.1, update=Update(residual=1, loss="squared")
+    )
+    model.train(250)
+    assert abs(model.policy.q_net.weight.item()) < 1e-5
+
+
+@pytest.mark.parametrize("cut_traces", [False, True])
+def test_the_lambda_return_mixes_the_n_step_returns_and_q_lambda_stops_at_exploration(cut_traces):
+    gamma, decay = 0.9, 0.6
+    update = Update(trace_decay=decay, cut_traces=cut_traces, loss="squared")
+    model = one_weight_model([(1, 5, 2, True), (2, -3, 4, False), (4, 7, 3, True)], gamma=gamma, update=update)
+    batch = model.replay_buffer.draw(3, model.policy.q_net.reduce, None, update.trace_length)
+    errors = bellman_fit(model.policy, batch, update, gamma, False).errors.flatten().tolist()
+    one, two, three = 5 + gamma * 2, 5 - gamma * 3 + gamma**2 * 4, 5 - gamma * 3 + gamma**2 * 7 + gamma**3 * 3
+    tail = two if cut_traces else (1 - decay) * two + decay * three
+    assert errors[0] + 1 == pytest.approx((1 - decay) * one + decay * tail)
+    assert errors[2] + 4 == pytest.approx(7 + gamma * 3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"update": {"trace_decay": 0.5}, "exploration": {"probability": 0.5}},
+        {"replay_buffer_class": PrioritizedReplayBuffer},
+        {"policy_kwargs": {"initialisation": "hybrid"}},
+    ],
+    ids=["Q(lambda)", "prioritised", "hybrid"],
+)
+def test_each_further_method_learns_to_control(settings, env):
+    assert score(HJDQN("PDECnnPolicy", env, seed=0, batch_size=128, **settings).learn(3000), env).cost_ratio < 2
+
+
+@pytest.mark.parametrize("initialisation", ["pca", "hybrid"])
+def test_the_initialisations_fit_the_first_states(initialisation):
+    model = HJDQN("PDECnnPolicy", gym.make("AllenCahn-v0"), policy_kwargs={"initialisation": initialisation}, seed=0)
+    while not model.policy.is_calibrated:
+        model.learn(4, reset_num_timesteps=False)
+    encoder, batch = model.policy.q_net.encoder, everything_in(model.replay_buffer)
+    states = encoder.standardise(batch.reduced[: len(batch.controls)])
+    directions = encoder.basis / encoder.basis.norm(dim=0)
+    np.testing.assert_allclose(directions.T @ directions, np.eye(16), atol=1e-4)
+    sizes = (states @ encoder.basis).square().mean(dim=0).sqrt()
+    if initialisation == "pca":
+        assert (states - states @ directions @ directions.T).norm() < 0.01 * states.norm()
+        assert sizes[0] == pytest.approx(1, abs=1e-3)
+    else:
+        np.testing.assert_allclose(sizes, 1, atol=1e-3)

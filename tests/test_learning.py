@@ -1,0 +1,51 @@
+"""Short runs that fail if learning breaks. The full ones are in benchmarks/accuracy.py."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import Scalar, heat
+
+from pde_envs import Cost, PDEEnv
+from sb3_hjdqn import HJDQN
+from sb3_hjdqn.experiments import score
+
+
+def test_a_quarter_of_the_default_run_comes_within_ten_percent_of_the_optimum(env_id):
+    env = gym.make(env_id)
+    assert score(HJDQN("PDECnnPolicy", env, seed=1).learn(5000), env).cost_ratio < 1.1
+
+
+def test_the_plain_loop_without_state_controls_as_well(trained, env):
+    observation, cost = env.reset()[0], 0
+    for _ in range(200):
+        observation, reward, *_ = env.step(trained.predict(observation)[0])
+        cost -= reward
+    assert cost == pytest.approx(score(trained, env).cost, rel=0.01) and cost < 1.1 * 284.28
+
+
+def test_the_units_of_states_and_rewards_do_not_matter(trained, env):
+    scaled = gym.wrappers.TransformObservation(env, lambda y: y / 1024, env.observation_space)
+    scaled = gym.wrappers.TransformReward(scaled, lambda r: r * 1024)
+    model = HJDQN("PDECnnPolicy", scaled, seed=0).learn(5000)
+    assert score(model, scaled).cost == pytest.approx(score(trained, env).cost, rel=0.01)
+
+
+@pytest.mark.dolfinx
+def test_a_target_in_kelvin_with_positive_rewards_is_tracked():
+    env = PDEEnv(heat(initial_state=293.0, cost=Cost(target=295.0), dirichlet={"left": 293}, bounds=20, horizon=1))
+    model = HJDQN("PDECnnPolicy", gym.wrappers.TransformReward(env, lambda r: r + 10), seed=0).learn(8000)
+    assert score(model, env).cost_ratio < 1.1
+
+
+@pytest.mark.parametrize(("terminates", "value"), [(False, -1 / (1 - 0.8)), (True, -1)])
+def test_truncation_bootstraps_and_termination_does_not(terminates, value):
+    env = gym.wrappers.TransformReward(Scalar(length=1, terminates=terminates), lambda _: -1.0)
+    model = HJDQN("MlpPolicy", env, gamma=0.8, hold=1, learning_starts=100, batch_size=64, seed=0).learn(2000)
+    assert model.q_values([0.3], np.zeros((1, 1))) == pytest.approx(value, rel=0.05)
+
+
+def test_the_hold_follows_the_time_step():
+    holds = [
+        HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0", dt=dt), seed=0).learn(100).hold for dt in (0.0025, 0.01, 0.04)
+    ]
+    assert holds[0] >= 2 * holds[1] >= 4 * holds[2]

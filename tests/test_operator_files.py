@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import diffusion, heat
+
+from pde_envs import PDEEnv, rollout
+from pde_envs.operators import Operators
+from pde_envs.optimal import ControlSequence
+from pde_envs.registration import STANDARD_PROBLEMS, packaged_operators
+
+STORED = Path(__file__).parent / "data" / "operators_v1.npz"
+
+
+@pytest.mark.dolfinx
+def test_the_packaged_operators_equal_a_fresh_assembly(env_id, tmp_path):
+    """If this fails on purpose, run `make operators`."""
+    gym.make(env_id).unwrapped.operators.save(tmp_path / "fresh.npz")
+    fresh, packaged = (
+        np.load(path) for path in (tmp_path / "fresh.npz", packaged_operators(STANDARD_PROBLEMS[env_id]))
+    )
+    assert fresh.files == packaged.files
+    for name in fresh.files:
+        if fresh[name].dtype.kind == "f":
+            np.testing.assert_allclose(packaged[name], fresh[name], rtol=1e-11, atol=1e-13, err_msg=name)
+        else:
+            np.testing.assert_array_equal(packaged[name], fresh[name], err_msg=name)
+
+
+def test_a_file_of_format_1_still_opens():
+    """y_t − 0.1 y_xx + y³ = u on an insulated interval: from y = 1, a uniform state solves y⁺ + h y⁺³ = y + h u."""
+    pde = PDEEnv(STORED)
+    assert pde.reset(options={"state": np.ones(11)})[0].shape == (2,)
+    observation, reward = pde.step([3.0])[:2]
+    np.testing.assert_allclose(observation, np.roots([0.01, 0, 1, -1.03])[-1].real, rtol=1e-6)
+    assert reward == pytest.approx(-0.01 * ((1 - 0.5) ** 2 + 0.01 * 9))
+    assert len({pde.reset(seed=seed)[0][0] for seed in range(5)}) > 1
+
+
+@pytest.mark.dolfinx
+def test_saved_operators_step_as_the_problem_does(tmp_path):
+    from ufl import dx
+
+    pde = PDEEnv(heat(form=lambda y, v, w: diffusion(y, v, w) + (y**3 - 1) * v * dx, dirichlet=2, process_noise=0.1))
+    pde.operators.save(tmp_path / "new" / "heat.npz")
+    controller = ControlSequence(np.array([[1.0, -2.0]]))
+    runs = [rollout(controller, env, seed=0) for env in (pde, PDEEnv(tmp_path / "new" / "heat.npz"))]
+    np.testing.assert_array_equal(runs[0].states, runs[1].states)
+    assert runs[0].cost == runs[1].cost
+
+
+@pytest.mark.dolfinx
+def test_a_form_that_needs_dolfinx_is_not_saved(tmp_path):
+    from ufl import dx
+
+    with pytest.raises(ValueError, match="needs DOLFINx at every step"):
+        PDEEnv(heat(form=lambda y, v, w: y * y.dx(0) * v * dx)).operators.save(tmp_path / "burgers.npz")
+    assert not list(tmp_path.iterdir())
+
+
+def test_damaged_newer_and_pickled_files_are_refused_by_name(tmp_path):
+    arrays = dict(np.load(STORED))
+    (tmp_path / "cut.npz").write_bytes(STORED.read_bytes()[:-200])
+    (tmp_path / "empty.npz").touch()
+    np.savez(tmp_path / "newer.npz", **arrays | {"format_version": 2})
+    np.savez(tmp_path / "pickled.npz", **arrays | {"dt": np.array({}, dtype=object)})
+    for name, message in [("cut", "damaged"), ("empty", "damaged"), ("newer", "version 2"), ("pickled", "damaged")]:
+        with pytest.raises(ValueError, match=f"{name}.npz .*{message}"):
+            Operators.load(tmp_path / f"{name}.npz")
+
+
+def test_an_option_that_needs_assembly_is_refused_on_a_file():
+    with pytest.raises(ValueError, match="cells cannot change"):
+        PDEEnv(STORED, cells=5)
