@@ -73,9 +73,9 @@ def lowest_cost_under_limit(env_id, limit):
 def measure(name, env_id, seed, settings=None):
     """The cost ratios of one run, by what was measured."""
     case = CASES[name, env_id]
-    started = time.perf_counter()
+    started = time.process_time()
     model = HJDQN("PDECnnPolicy", case.make(), seed=seed, **case.settings | (settings or {})).learn(case.steps)
-    seconds, env = time.perf_counter() - started, case.make()
+    seconds, env = time.process_time() - started, case.make()
     if name == "random starts":
         ratios = {"each of 20 unseen": [score(model, env, seed=start).cost_ratio for start in UNSEEN_STARTS]}
     elif name == "L=10":
@@ -107,4 +107,4 @@ if __name__ == "__main__":
             rows.append([key[1], name, f"{np.median(ratios):.3f}", f"{ratios.max():.3f}", each, f"{seconds:.0f}"])
         if "last_norm" in runs[0]:
             print(f"{key[1]}: ‖y(4T)‖ is at most {max(run['last_norm'] for run in runs):.2g}")
-    table(["Problem", "Case", "Median", "Worst", "Each seed", "Seconds"], rows)
+    table(["Problem", "Case", "Median", "Worst", "Each seed", "CPU seconds"], rows)

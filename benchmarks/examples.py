@@ -21,9 +21,9 @@ EXAMPLES = {"burgers": "Burgers-v0", "plate": "Plate-v0", "allen_cahn_2d": "Alle
 def measure(name, seed):
     example = import_module(name)
     env = example.Zermelo() if name == "zermelo" else gym.make(EXAMPLES[name])
-    started = time.perf_counter()
+    started = time.process_time()
     model = HJDQN("MlpPolicy" if name == "zermelo" else "PDECnnPolicy", env, seed=seed).learn()
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     if name == "zermelo":
         return example.voyage_time(model) / example.least_time(), None, seconds
     runs = {"Uncontrolled": rollout(None, env), "Learned": rollout(model, env), "Optimal": optimum(env).trajectory}
@@ -42,4 +42,4 @@ if __name__ == "__main__":
         ratios, uncontrolled, seconds = zip(*(results[name, seed] for seed in range(options.seeds)), strict=True)
         each = " ".join(f"{ratio:.3f}" for ratio in ratios)
         rows.append([name, each, f"{uncontrolled[0]:.2f}" if uncontrolled[0] else "", f"{max(seconds):.0f}"])
-    table(["Example", "Cost ratio, each seed", "Uncontrolled", "Seconds"], rows)
+    table(["Example", "Cost ratio, each seed", "Uncontrolled", "CPU seconds"], rows)

@@ -18,17 +18,18 @@ class Zermelo(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        # Voyages from all along the approach: without a first arrival, every heading looks equally bad.
         nearby = self.np_random.uniform(0.15, 1.1) * START + self.np_random.normal(0, 0.3, 2)
         self.position, self.time = (options or {}).get("position", nearby), 0.0
         return self.position.astype(np.float32), {}
 
     def step(self, action):
+        before = np.linalg.norm(self.position)
         self.position = self.position + self.dt * (WIND + SPEED * np.array([np.cos(action[0]), np.sin(action[0])]))
-        self.time += self.dt
-        arrived = bool(np.linalg.norm(self.position) <= HARBOUR_RADIUS)
-        lost = self.time >= LONGEST_VOYAGE or bool(np.linalg.norm(self.position) > 3)
-        return self.position.astype(np.float32), -self.dt, arrived, lost, {}
+        self.time, distance = self.time + self.dt, np.linalg.norm(self.position)
+        # The progress sums to the same over every voyage that arrives, so the best one is still the quickest.
+        reward = -self.dt + (before - distance) / SPEED
+        arrived, lost = bool(distance <= HARBOUR_RADIUS), bool(self.time >= LONGEST_VOYAGE or distance > 3)
+        return self.position.astype(np.float32), float(reward), arrived, lost, {}
 
 
 def least_time():

@@ -7,11 +7,13 @@ from torch.nn import functional
 
 from sb3_hjdqn.buffers import Batch
 from sb3_hjdqn.control import control_step
+from sb3_hjdqn.defaults import DECISIONS_AHEAD
 from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.settings import Update
 
 HUBER_WIDTH = 0.3
-ERROR_FLOOR = 0.02  # of the mean reward, and of Q: errors below these are not magnified further
+# An error is measured against its own reward plus these shares of the mean reward and of Q.
+MEAN_REWARD_SHARE, VALUE_SHARE = 0.02, 0.02
 
 
 class Fit(NamedTuple):
@@ -67,10 +69,16 @@ def bellman_fit(policy: HJDQNPolicy, batch: Batch, update: Update, gamma: float,
             spans[sampled],
         )
 
+    sizes = (rewards - spans * (online.reward_baseline / online.reward_scale)).abs()
+    if update.value_cap is not None and gamma < 1:
+        # Where the limits on the control cannot stop an unstable state, the true Q is −∞. Chasing it wrecks the rest.
+        floors = (sizes + sizes.mean()) * (-update.value_cap * (1 / (1 - decay)).float().clamp_min(DECISIONS_AHEAD))
+        targets = th.maximum(targets, th.minimum(values.detach(), floors))
     errors = targets - values
     if update.loss == "relative":  # costs span orders of magnitude, and the small ones decide the final approach
-        sizes = (rewards - spans * (online.reward_baseline / online.reward_scale)).abs()
-        errors = errors / sizes.add(values.detach().abs() + (sizes.mean() + 1e-12), alpha=ERROR_FLOOR)
+        errors = errors / (sizes + (MEAN_REWARD_SHARE * sizes.mean() + 1e-12)).add_(
+            values.detach().abs(), alpha=VALUE_SHARE
+        )
         losses = functional.huber_loss(errors, th.zeros_like(errors), reduction="none", delta=HUBER_WIDTH)
     else:
         losses = errors.square()

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 TOTAL_TIMESTEPS = 20_000
 CHANGE_PER_DECISION = 0.08  # of the state's size
 PROBE_HOLD, LONGEST_HOLD = 4, 16
+DECISIONS_AHEAD = 250
 LARGEST_SAMPLE = 512
 
 
@@ -34,8 +35,7 @@ def hold(observations: th.Tensor, steps: th.Tensor) -> int:
 
 
 def gamma(hold: int) -> float:
-    """Looks 250 decisions ahead."""
-    return 1 - 1 / (250 * hold)
+    return 1 - 1 / (DECISIONS_AHEAD * hold)
 
 
 def warm_up_steps(hold: int, n_envs: int) -> int:

@@ -70,7 +70,7 @@ class HJDQN(OffPolicyAlgorithm):
         buffer_size: int = 1_000_000,
         learning_starts: int | None = None,
         batch_size: int = 256,
-        tau: float = 0.1,
+        tau: float = 0.12,
         gamma: float | None = None,
         train_freq: int | tuple[int, str] = 4,
         gradient_steps: int | None = None,

@@ -19,6 +19,7 @@ from sb3_hjdqn.encoders import CONVOLUTION, ConvolutionalEncoder, DenseEncoder, 
 from sb3_hjdqn.geometry import grid_points
 from sb3_hjdqn.q_networks import QNetwork, QuadraticNetwork, SquaresNetwork
 from sb3_hjdqn.settings import ControlStep, check_choice, check_number
+from sb3_hjdqn.soap import Soap
 
 Memory = tuple[NDArray[Any], ...]
 
@@ -31,7 +32,7 @@ class HJDQNPolicy(BasePolicy):
     :param options: What `policy_kwargs` holds.
     """
 
-    options: ClassVar[dict[str, Any]] = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": None}
+    options: ClassVar[dict[str, Any]] = {"optimizer_class": Soap, "optimizer_kwargs": None}
     is_small: ClassVar[bool] = False  # whether one CPU thread is the fastest place for its network
     action_space: spaces.Box
     observation_space: spaces.Box
@@ -67,8 +68,9 @@ class HJDQNPolicy(BasePolicy):
             check_choice(f"a key of policy_kwargs for {cls.__name__}", name, *cls.options)
         resolved = copy.deepcopy(cls.options | options)
         if resolved["optimizer_kwargs"] is None:
-            is_adam = resolved["optimizer_class"] in (th.optim.Adam, th.optim.AdamW)
-            resolved["optimizer_kwargs"] = {"betas": [0.9, 0.99], "fused": True} if is_adam else {}
+            resolved["optimizer_kwargs"] = (
+                {"betas": [0.9, 0.99], "eps": 1e-9} if resolved["optimizer_class"] is Soap else {}
+            )
         return resolved
 
     def make_q_net(self) -> QNetwork:

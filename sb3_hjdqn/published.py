@@ -20,6 +20,8 @@ from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.q_networks import QNetwork
 from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_number
 
+ADAM = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {}}
+
 
 def _dense(*widths: int) -> nn.Sequential:
     layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
@@ -78,14 +80,14 @@ class TwoChannelNetwork(QNetwork):
 
 
 class PublishedMlpPolicy(HJDQNPolicy):
-    options: ClassVar[dict[str, Any]] = HJDQNPolicy.options | {"optimizer_kwargs": {}, "net_arch": [256, 256]}
+    options: ClassVar[dict[str, Any]] = ADAM | {"net_arch": [256, 256]}
 
     def make_q_net(self) -> QNetwork:
         return ConcatenatingNetwork(self.action_space, self.observation_size, self.settings["net_arch"])
 
 
 class PublishedCnnPolicy(HJDQNPolicy):
-    options: ClassVar[dict[str, Any]] = HJDQNPolicy.options | {"optimizer_kwargs": {}}
+    options: ClassVar[dict[str, Any]] = ADAM
 
     def make_q_net(self) -> QNetwork:
         shape, profiles = self.geometry.get("grid_shape"), self.geometry.get("actuator_profiles")
@@ -119,7 +121,7 @@ class PublishedHJDQN(HJDQN):
         "train_freq": 1,
         "gradient_steps": 1,
         "control_step": ControlStep(stop_at_peak=False, gradient_at="previous", first_control="zero"),
-        "update": Update(residual=0, loss="squared", origin_prior=0),
+        "update": Update(residual=0, loss="squared", origin_prior=0, value_cap=None),
         "exploration": Exploration(least_reach=0),
     }
 

@@ -94,6 +94,8 @@ class Update(Settings):
     :param trace_decay: λ of the λ-return, per decision.
     :param cut_traces: End a trace at a decision that exploration moved: Q(λ) if true, TD(λ) if not.
     :param origin_prior: The weight of a penalty that keeps Q's peak at y = 0, u = 0 unless the data object.
+    :param value_cap: Targets stop pushing Q down at this share of the return of paying the transition's own cost,
+        plus the mean cost, over the discount's horizon (250 decisions or more). None sets no cap.
     """
 
     method: Literal["td", "value_iteration", "policy_iteration"] = "td"
@@ -103,6 +105,7 @@ class Update(Settings):
     trace_decay: float = 0.0
     cut_traces: bool = True
     origin_prior: float = 0.01
+    value_cap: float | None = 0.25
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, "td", "value_iteration", "policy_iteration")
@@ -114,6 +117,8 @@ class Update(Settings):
         check_number("trace_decay", self.trace_decay, 0, 1)
         check_choice("cut_traces", self.cut_traces, True, False)
         check_number("origin_prior", self.origin_prior)
+        if self.value_cap is not None:
+            check_number("value_cap", self.value_cap, above=True)
 
     @property
     def trace_length(self) -> int:

@@ -69,7 +69,7 @@ def test_a_conf_file_as_people_type_it_wins_and_its_env_kwargs_reach_evaluation(
 
 
 def test_a_trained_agent_goes_on_with_its_scales_and_buffer():
-    hjdqn(f"train -n 700 --save-replay-buffer --env-kwargs horizon:0.2 initial_state:random -params hold:2")
+    hjdqn("train -n 700 --save-replay-buffer --env-kwargs horizon:0.2 initial_state:random -params hold:2")
     hjdqn(f"train -n 100 --trained-agent {MODEL} {SHORT}")
     first, second = HJDQN.load(MODEL), HJDQN.load("logs/hjdqn/PDE-Lin1D-v0_2/PDE-Lin1D-v0.zip")
     assert second._n_updates == first._n_updates + 50

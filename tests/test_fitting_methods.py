@@ -73,7 +73,7 @@ TWO_STATES = [(1, 0, 2, False), (2, 0, 2, False)]  # the lecture's example: both
 
 @pytest.mark.parametrize("alpha", [0.5, 0.8, 0.9, 0.99])
 def test_value_iteration_multiplies_the_weight_by_six_fifths_alpha_and_diverges_above_five_sixths(alpha):
-    update = Update(method="value_iteration", sweep=25, loss="squared")
+    update = Update(method="value_iteration", sweep=25, loss="squared", value_cap=None)
     model = one_weight_model(TWO_STATES, gamma=alpha, learning_rate=0.1, update=update)
     for sweep in range(1, 11):
         model.train(25)
@@ -84,7 +84,7 @@ def test_value_iteration_multiplies_the_weight_by_six_fifths_alpha_and_diverges_
 @pytest.mark.parametrize("alpha", [0.9, 0.99])
 def test_the_residual_method_converges_where_value_iteration_diverges(alpha):
     model = one_weight_model(
-        TWO_STATES, gamma=alpha, tau=1, learning_rate=0.1, update=Update(residual=1, loss="squared")
+        TWO_STATES, gamma=alpha, tau=1, learning_rate=0.1, update=Update(residual=1, loss="squared", value_cap=None)
     )
     model.train(250)
     assert abs(model.policy.q_net.weight.item()) < 1e-5
@@ -93,7 +93,7 @@ def test_the_residual_method_converges_where_value_iteration_diverges(alpha):
 @pytest.mark.parametrize("cut_traces", [False, True])
 def test_the_lambda_return_mixes_the_n_step_returns_and_q_lambda_stops_at_exploration(cut_traces):
     gamma, decay = 0.9, 0.6
-    update = Update(trace_decay=decay, cut_traces=cut_traces, loss="squared")
+    update = Update(trace_decay=decay, cut_traces=cut_traces, loss="squared", value_cap=None)
     model = one_weight_model([(1, 5, 2, True), (2, -3, 4, False), (4, 7, 3, True)], gamma=gamma, update=update)
     batch = model.replay_buffer.draw(3, model.policy.q_net.reduce, None, update.trace_length)
     errors = bellman_fit(model.policy, batch, update, gamma, False).errors.flatten().tolist()
@@ -131,3 +131,11 @@ def test_the_initialisations_fit_the_first_states(initialisation):
         assert sizes[0] == pytest.approx(1, abs=1e-3)
     else:
         np.testing.assert_allclose(sizes, 1, atol=1e-3)
+
+
+@pytest.mark.parametrize(("state", "error"), [(-100, -25), (-120, -5), (-500, 0)])
+def test_targets_push_q_down_no_further_than_the_cap(state, error):
+    """The cost is 1 and so is its mean, so the cap is 0.25 · 250 · 2 = 125."""
+    model = one_weight_model([(state, -1, -1000, False)], gamma=0.9)
+    batch = model.replay_buffer.draw(1, model.policy.q_net.reduce)
+    assert bellman_fit(model.policy, batch, Update(loss="squared"), 0.9, False).errors.item() == pytest.approx(error)
