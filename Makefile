@@ -5,7 +5,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 
 env: .venv/.ready
 
-.venv/.ready: environment.yml pyproject.toml
+.venv/.created: environment.yml
 	rm -rf .venv
 ifneq ($(CONDA),)
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml
@@ -13,6 +13,9 @@ else
 	@echo "Found no micromamba, mamba or conda: building a plain venv, without DOLFINx."
 	python3 -m venv .venv
 endif
+	touch $@
+
+.venv/.ready: .venv/.created pyproject.toml
 	$(PYTHON) -m pip install --quiet --editable ".[dev]"
 	touch $@
 

@@ -61,13 +61,10 @@ def bellman_fit(policy: HJDQNPolicy, batch: Batch, update: Update, gamma: float,
             if update.cut_traces:
                 links = links * (1 - explored[1:])
             later_errors = (links.cumprod(dim=0) * own_errors[1:]).sum(dim=0)
-        sampled = slice(len(batch.indices))
-        targets, values, rewards, spans = (
-            targets[sampled] + later_errors,
-            values[sampled],
-            rewards[sampled],
-            spans[sampled],
+        targets, values, rewards, spans, decay = (
+            x[: len(batch.indices)] for x in (targets, values, rewards, spans, decay)
         )
+        targets = targets + later_errors
 
     sizes = (rewards - spans * (online.reward_baseline / online.reward_scale)).abs()
     if update.value_cap is not None and gamma < 1:

@@ -19,7 +19,7 @@ from stable_baselines3.common.utils import ConstantSchedule, update_learning_rat
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hjdqn import defaults, storage
-from sb3_hjdqn.bellman import Fit, bellman_fit
+from sb3_hjdqn.bellman import bellman_fit
 from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.explorer import Explorer
 from sb3_hjdqn.geometry import check_same_geometry, read_dt, read_geometry
@@ -139,7 +139,6 @@ class HJDQN(OffPolicyAlgorithm):
         self._experience = 0  # environment steps over all calls of `learn`
         self._episodic = False  # whether any episode has terminated
         self._explorer: Explorer | None = None
-        self._last_fit: Fit | None = None
         if _init_setup_model:
             self._setup_model()
 
@@ -224,7 +223,12 @@ class HJDQN(OffPolicyAlgorithm):
                 policy.update_target(self.tau)
             elif self._n_updates % update.sweep == 0:
                 policy.update_target(1.0)
-            self._last_fit = fit
+        if gradient_steps:
+            scale = policy.q_net.reward_scale.item()
+            self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+            self.logger.record("train/loss", loss)
+            self.logger.record("train/q_value", self._in_reward_units(fit.values).mean())
+            self.logger.record("train/q_gradient_norm", scale * fit.gradient_norms.mean().item())
 
     def q_values(self, observation: NDArray[Any], actions: NDArray[Any]) -> NDArray[np.float64]:
         """The learned Q of one observation and several actions, in the units of the rewards it was trained on."""
@@ -238,15 +242,6 @@ class HJDQN(OffPolicyAlgorithm):
         q_net = self.policy.q_net
         level = q_net.level(self.gamma, self._episodic)
         return q_net.reward_scale.item() * (values.detach().flatten().cpu().double().numpy() + level)
-
-    def dump_logs(self) -> None:
-        if (fit := self._last_fit) is not None:
-            scale = self.policy.q_net.reward_scale.item()
-            self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-            self.logger.record("train/loss", fit.loss.item())
-            self.logger.record("train/q_value", self._in_reward_units(fit.values).mean())
-            self.logger.record("train/q_gradient_norm", scale * fit.gradient_norms.mean().item())
-        super().dump_logs()
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         progress = max(self._current_progress_remaining, 0)
@@ -380,7 +375,7 @@ class HJDQN(OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         # rl-zoo3 and SB3 reset the environment after loading, and a large observation would only bloat the file.
-        return [*super()._excluded_save_params(), "_explorer", "_last_fit", "_last_obs", "_last_original_obs"]
+        return [*super()._excluded_save_params(), "_explorer", "_last_obs", "_last_original_obs"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

@@ -62,7 +62,7 @@ def test_one_update_is_lines_11_to_13_of_algorithm_10(env_id):
 
     model.replay_buffer._choose = lambda _: (np.arange(12), None)
     model.train(1)
-    assert model._last_fit.loss.item() == pytest.approx(loss.item(), rel=1e-4)
+    assert model.logger.name_to_value["train/loss"] == pytest.approx(loss.item(), rel=1e-4)
     th.testing.assert_close(model.policy.q_net.state_dict(), online.state_dict(), rtol=1e-4, atol=1e-5)
     for name, found in model.policy.q_net_target.state_dict().items():
         if found.is_floating_point():
