@@ -37,7 +37,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     **Reward**: `−dt·ℓ(y, u)` at the state before the step, so that an episode's return is `−J`.
 
     **Episode**: it starts from the problem's initial state, or from `reset(options={"state": nodal_values})`.
-    Dirichlet values hold from the first step on. The horizon truncates it; it never terminates.
+    Dirichlet values hold from the first step on. The horizon truncates it. It also terminates it if, and only if,
+    the form depends on time.
     A step that fails or blows up raises `SolverError` and leaves the state as it was.
 
     :param problem: A `Problem`, its `Operators`, or the path of an operator file.
@@ -150,7 +151,9 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         self.steps_taken += 1
         if self.listener is not None:
             self.listener(control, cost, state)
-        return self._observe(), -cost, False, self.steps_taken >= self.episode_steps, {}
+        truncated = self.steps_taken >= self.episode_steps
+        # No episode visits a time past the horizon, so a value bootstrapped from there would be arbitrary.
+        return self._observe(), -cost, truncated and operators.depends_on_time, truncated, {}
 
     def render(self) -> Any:
         if self.render_mode is None:

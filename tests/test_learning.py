@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import Scalar, heat
+from helpers import Scalar, diffusion, heat
 
 from pde_envs import Cost, PDEEnv
 from sb3_hjdqn import HJDQN
@@ -35,6 +35,14 @@ def test_a_target_in_kelvin_with_positive_rewards_is_tracked():
     env = PDEEnv(heat(initial_state=293.0, cost=Cost(target=295.0), dirichlet={"left": 293}, bounds=20, horizon=1))
     model = HJDQN("PDECnnPolicy", gym.wrappers.TransformReward(env, lambda r: r + 10), seed=0).learn(8000)
     assert score(model, env).cost_ratio < 1.1
+
+
+@pytest.mark.dolfinx
+def test_a_source_that_depends_on_time_is_anticipated():
+    from ufl import dx, sin
+
+    env = PDEEnv(heat(form=lambda y, v, w: diffusion(y, v, w) - 3 * sin(6 * w.t) * v * dx, horizon=1))
+    assert 1 <= score(HJDQN("PDECnnPolicy", env, seed=0).learn(4000), env).cost_ratio < 1.2
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, -1 / (1 - 0.8)), (True, -1)])

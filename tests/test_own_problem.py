@@ -139,6 +139,7 @@ def test_the_observation_ends_with_the_time_if_the_form_depends_on_it():
     assert pde.reset()[0][-1] == 0
     pde.step([0, 0])
     np.testing.assert_allclose(pde.step([0, 0])[0], [*pde.state, 0.02], rtol=1e-6)
+    assert [pde.step([0, 0])[2:4] for _ in range(48)] == [(False, False)] * 47 + [(True, True)]
 
 
 def test_a_sampler_draws_each_start_from_the_seeded_generator():

@@ -47,6 +47,8 @@ class Optimum:
 def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | None = None) -> Optimum:
     """Riccati feedback where the problem is linear and that stays within the bounds; else the best sequence for 2T.
 
+    A problem that depends on time ends at T and its controller sees the clock, so it gets the best sequence for T.
+
     :param start: By default the start of the environment's latest episode, or its standard start before any.
     :param steps: By default the horizon's. Past it, each further T begins a new best sequence for 2T.
     """
@@ -60,8 +62,9 @@ def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | 
             return Optimum(Trajectory(operators, *run), feedback)
 
     shooting, controls, cost = Shooting(pde.stepper, start, feedback), [], 0.0
+    lookahead = operators.steps * (1 if operators.depends_on_time else 2)
     while shooting.first_step < steps:
-        controls.append(best_controls(shooting, 2 * operators.steps, cost)[: operators.steps])
+        controls.append(best_controls(shooting, lookahead, cost)[: operators.steps])
         states, _, costs = replace(shooting, feedback=None).simulate(controls[-1])
         shooting = replace(shooting, start=states[-1], first_step=shooting.first_step + operators.steps)
         cost += costs.sum()
