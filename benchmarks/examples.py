@@ -33,7 +33,7 @@ def measure(name, seed):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=3, examples=[*EXAMPLES, "zermelo"])
+    options = arguments(__doc__, seeds=2, examples=[*EXAMPLES, "zermelo"])
     results = run_all(
         measure, [(name, seed) for name in options.examples for seed in range(options.seeds)], "examples", options
     )

@@ -2,7 +2,3 @@
 default:
   policy: PDECnnPolicy
   n_timesteps: 20000
-
-Pendulum-v1:
-  policy: MlpPolicy
-  n_timesteps: 20000

@@ -96,11 +96,8 @@ class HJDQN(OffPolicyAlgorithm):
             check_spaces(env.observation_space, env.action_space)
         elif _init_setup_model:
             raise ValueError("HJDQN needs an environment; only `load` works without one")
-        self._unsettled = [
-            name
-            for name, value in [("hold", hold), ("gamma", gamma), ("learning_starts", learning_starts)]
-            if value is None
-        ]
+        from_data = {"hold": hold, "gamma": gamma, "learning_starts": learning_starts}
+        self._unsettled = [name for name, value in from_data.items() if value is None]
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
@@ -126,11 +123,8 @@ class HJDQN(OffPolicyAlgorithm):
         if device == "auto" and self.policy_class.is_small:
             self.device = th.device("cpu")
         self.format_version = storage.FORMAT_VERSION
-        self.lipschitz_constant, self.dt, self.hold = (
-            lipschitz_constant,
-            dt,
-            defaults.PROBE_HOLD if hold is None else hold,
-        )
+        self.lipschitz_constant, self.dt = lipschitz_constant, dt
+        self.hold = defaults.PROBE_HOLD if hold is None else hold
         self.learning_rate_decay = learning_rate_decay
         self.control_step, self.update = ControlStep.of(control_step), Update.of(update)
         self.exploration = Exploration.of(exploration)

@@ -47,6 +47,11 @@ def test_each_algorithm_trains_from_its_packaged_file_and_is_reported_as_it_was_
     assert f"Episode Reward: {-found['cost']:.2f}" in capsys.readouterr().out
 
 
+def test_hjdqn_trains_on_an_environment_that_is_no_pde():
+    hjdqn("train --env Pendulum-v1 -n 10")
+    assert type(HJDQN.load("logs/hjdqn/Pendulum-v1_1/Pendulum-v1").policy).__name__ == "MlpPolicy"
+
+
 def test_the_published_settings_differ_by_problem():
     for env_id, expected in [("PDE-Lin1D-v0", (10, 1e-5, 1)), ("AllenCahn-v0", (5, 1e-3, 0.1))]:
         hjdqn(f"train --algo hjdqn-published --env {env_id} -n 1 {SHORT}")

@@ -9,7 +9,7 @@ import pytest
 from helpers import QUICK, diffusion, heat
 from PIL import Image
 
-from pde_envs import PDEEnv, rollout
+from pde_envs import PDEEnv, SolverError, rollout
 from pde_envs.optimal import ControlSequence, optimum
 from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments import CostRatioCallback, report, score
@@ -84,6 +84,16 @@ def test_a_run_that_blows_up_is_reported_as_such(tmp_path):
     stored = json.loads((tmp_path / "metrics.json").read_text())
     assert stored["cost"] is None and stored["uncontrolled_cost"] is None and stored["optimal_cost"] > 0
     assert "learned run blew up" in pictures(tmp_path)[0]
+
+
+def test_training_goes_on_where_the_optimum_is_not_found(env, monkeypatch):
+    def fail(*_):
+        raise SolverError("no state")
+
+    monkeypatch.setattr(Trial, "optimum", fail)
+    with pytest.warns(UserWarning, match="optimum was not found"):
+        model = HJDQN("MlpPolicy", env, **QUICK).learn(40, CostRatioCallback(gym.make("PDE-Lin1D-v0")))
+    assert model.num_timesteps == 40
 
 
 def test_a_random_start_is_scored_against_its_own_optimum():

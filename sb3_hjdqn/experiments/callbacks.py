@@ -3,6 +3,7 @@
 import csv
 import os
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from boltons.fileutils import atomic_save
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
-from pde_envs import Trajectory
+from pde_envs import SolverError, Trajectory
 from sb3_hjdqn.experiments.scoring import Score, Trial
 
 CURVE_FILE = "cost_ratio.csv"
@@ -53,7 +54,7 @@ class CostRatioCallback(BaseCallback):
         self._is_running = True
 
     def _on_step(self) -> bool:
-        if self._due <= self.num_timesteps < self.model._total_timesteps:
+        if self._is_running and self._due <= self.num_timesteps < self.model._total_timesteps:
             self._due += self._interval
             self._evaluate()
         return True
@@ -67,7 +68,12 @@ class CostRatioCallback(BaseCallback):
         self._seconds += time.perf_counter() - self._resumed
         if isinstance(self.eval_env, VecEnv) and unwrap_vec_normalize(self.eval_env) is not None:
             sync_envs_normalization(self.training_env, self.eval_env)
-        self._optimal = self._optimal or self._trial.optimum().trajectory
+        try:
+            self._optimal = self._optimal or self._trial.optimum().trajectory
+        except SolverError as error:  # the yardstick's failure must not cost the run
+            warnings.warn(f"no cost ratio is recorded, because the optimum was not found: {error}", stacklevel=1)
+            self._is_running = False
+            return
         result = vars(Score.of(self._trial.run(), self._optimal))
         self.curve.append({"steps": self.model.num_timesteps, "seconds": self._seconds, **result})
         for name in ("cost_ratio", "state_error", "relative_state_error"):

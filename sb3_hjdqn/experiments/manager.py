@@ -50,6 +50,8 @@ class Manager(ExperimentManager):
         super().__init__(*args, **kwargs)
         if kwargs.get("config") is None:
             self.config = packaged_file(self.algo, self.env_name.gym_id) or self.config
+            if self.algo.startswith("hjdqn") and not is_pde(self.env_name.gym_id):
+                self.custom_hyperparams = {"policy": "MlpPolicy"} | (self.custom_hyperparams or {})
         self._steps_were_given, self._stopper = self.n_timesteps > 0, StopOnSignal()
         # Saved in args.yml. The report imports --gym-packages from that folder.
         self.args.working_directory = os.getcwd()
