@@ -19,13 +19,10 @@ EXAMPLES = {"burgers": "Burgers-v0", "plate": "Plate-v0", "allen_cahn_2d": "Alle
 
 
 def measure(name, seed):
-    example = import_module(name)
-    env = example.Zermelo() if name == "zermelo" else gym.make(EXAMPLES[name])
-    started = time.process_time()
-    model = HJDQN("MlpPolicy" if name == "zermelo" else "PDECnnPolicy", env, seed=seed).learn()
+    import_module(name)  # registers it
+    env, started = gym.make(EXAMPLES[name]), time.process_time()
+    model = HJDQN("PDECnnPolicy", env, seed=seed).learn()
     seconds = time.process_time() - started
-    if name == "zermelo":
-        return example.voyage_time(model) / example.least_time(), None, seconds
     runs = {"Uncontrolled": rollout(None, env), "Learned": rollout(model, env), "Optimal": optimum(env).trajectory}
     if seed == 0:
         figures.states(runs).savefig(ROOT / "docs" / "images" / f"{name}.png", dpi=75)
@@ -33,7 +30,7 @@ def measure(name, seed):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=2, examples=[*EXAMPLES, "zermelo"])
+    options = arguments(__doc__, seeds=2, examples=list(EXAMPLES))
     results = run_all(
         measure, [(name, seed) for name in options.examples for seed in range(options.seeds)], "examples", options
     )
@@ -41,5 +38,5 @@ if __name__ == "__main__":
     for name in options.examples:
         ratios, uncontrolled, seconds = zip(*(results[name, seed] for seed in range(options.seeds)), strict=True)
         each = " ".join(f"{ratio:.3f}" for ratio in ratios)
-        rows.append([name, each, f"{uncontrolled[0]:.2f}" if uncontrolled[0] else "", f"{max(seconds):.0f}"])
+        rows.append([name, each, f"{uncontrolled[0]:.2f}", f"{max(seconds):.0f}"])
     table(["Example", "Cost ratio, each seed", "Uncontrolled", "CPU seconds"], rows)

@@ -3,7 +3,6 @@ import runpy
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
 
 from sb3_hjdqn import HJDQN
@@ -42,17 +41,6 @@ def test_the_demo_prints_three_costs_and_draws_them(briefly, capsys):
     uncontrolled, learned, riccati = map(float, re.findall(r" J = +([\d.]+)", capsys.readouterr().out))
     assert (uncontrolled, riccati) == (1999.43, 284.28) and 277 < learned < uncontrolled
     assert Path("demo/states.png").exists() and Path("demo/report/index.html").exists()
-
-
-def test_zermelos_least_time_is_that_of_the_best_constant_heading():
-    zermelo = runpy.run_path(ROOT / "examples" / "zermelo.py")
-
-    class Heading(float):
-        def predict(self, observation, state):
-            return [self], None
-
-    best = min(zermelo["voyage_time"](Heading(angle)) for angle in np.linspace(-0.8, 0, 81))
-    assert 0 <= best - zermelo["least_time"]() <= zermelo["Zermelo"].dt
 
 
 @pytest.mark.dolfinx
