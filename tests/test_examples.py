@@ -17,7 +17,7 @@ def briefly(monkeypatch, tmp_path):
     learn = HJDQN.learn
 
     def short_learn(model, total_timesteps=20_000, *args, **kwargs):
-        return learn(model, min(total_timesteps, 1500 if type(model) is HJDQN else 5), *args, **kwargs)
+        return learn(model, min(total_timesteps, 4000 if type(model) is HJDQN else 5), *args, **kwargs)
 
     monkeypatch.setattr(HJDQN, "learn", short_learn)
     monkeypatch.setattr("sys.argv", ["example"])
