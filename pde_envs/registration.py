@@ -32,6 +32,12 @@ def register(env_id: str, problem: Problem | str | os.PathLike[str], **defaults:
     gym.register(env_id, entry_point="pde_envs.env:PDEEnv", kwargs=_user_problems[env_id])
 
 
+def is_pde(env_id: str) -> bool:
+    """Whether `env_id` names a standard problem, or one that `register` was given."""
+    entry_point = gym.spec(env_id).entry_point
+    return str(entry_point).startswith("pde_envs.") or getattr(entry_point, "func", None) is _make_inherited
+
+
 def packaged_operators(name: str) -> Path:
     return Path(__file__).parent / "data" / f"{name.lower()}.npz"
 

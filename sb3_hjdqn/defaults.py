@@ -1,5 +1,7 @@
 """The settings that come from the spaces and the first data, so that one set of defaults serves every problem."""
 
+import math
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -40,6 +42,10 @@ def gamma(hold: int) -> float:
 
 def warm_up_steps(hold: int, n_envs: int) -> int:
     return max(500, 125 * hold) * min(n_envs, 4)
+
+
+def cosine_decay(progress_remaining: float) -> float:
+    return (1 - math.cos(math.pi * max(progress_remaining, 0))) / 2
 
 
 def updates(gradient_steps: int | None, steps_collected: int) -> int:

@@ -243,7 +243,7 @@ class HJDQN(OffPolicyAlgorithm):
         if decay is None:
             decay = not callable(self.learning_rate) or isinstance(self.learning_rate, ConstantSchedule)
         if decay:
-            rate *= (1 - math.cos(math.pi * progress)) / 2
+            rate *= defaults.cosine_decay(progress)
             # A model loaded without its replay buffer would unlearn all else while fitting the first few transitions.
             rate *= min(1, self.replay_buffer.steps_added / min(max(self._experience, 1), defaults.TOTAL_TIMESTEPS))
         self.logger.record("train/learning_rate", rate)

@@ -1,4 +1,4 @@
-"""Model and replay buffer files: written whole or not at all, and refused by name when they cannot be read."""
+"""Files: written whole or not at all, and refused by name when they cannot be read."""
 
 import io
 import json
@@ -7,7 +7,7 @@ import pickle
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +22,28 @@ File = str | Path | io.BufferedIOBase
 
 
 @contextmanager
-def writing(file: File, suffix: str) -> Iterator[Any]:
-    """A stream that takes the place of `file` once it is complete. As in SB3, a name without a suffix gets one."""
-    if not isinstance(file, (str, os.PathLike)):
-        yield file
-        return
-    path = Path(file) if Path(file).suffix else Path(f"{file}.{suffix}")
+def replacing(path: Path) -> Iterator[Any]:
+    """A binary stream that takes the place of `path` once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_save(os.path.realpath(path), overwrite_part=True) as stream:
         yield stream
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+def writing(file: File, suffix: str) -> AbstractContextManager[Any]:
+    """`replacing` for what SB3 takes as a file: a stream, or a name that gets `suffix` if it has none."""
+    if not isinstance(file, (str, os.PathLike)):
+        return nullcontext(file)
+    return replacing(Path(file) if Path(file).suffix else Path(f"{file}.{suffix}"))
+
+
+def check_version(file: File, version: int, newest: int) -> None:
+    if version > newest:
+        raise ValueError(f"{file} has format version {version}, newer than {newest}: upgrade sb3-hjdqn")
 
 
 def model_file(file: File) -> File:
@@ -44,8 +57,7 @@ def model_file(file: File) -> File:
             version = json.loads(archive.read("data"))["format_version"]
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{file} is not an HJDQN model, or it is damaged") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{file} has format version {version}, newer than {FORMAT_VERSION}: upgrade sb3-hjdqn")
+    check_version(file, version, FORMAT_VERSION)
     return file
 
 

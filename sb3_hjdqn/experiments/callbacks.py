@@ -1,6 +1,7 @@
 """The cost ratio along training, for any algorithm."""
 
 import csv
+import io
 import os
 import time
 import warnings
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from boltons.fileutils import atomic_save
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
 from pde_envs import SolverError, Trajectory
+from sb3_hjdqn import storage
 from sb3_hjdqn.experiments.scoring import Score, Trial
 
 CURVE_FILE = "cost_ratio.csv"
@@ -24,7 +26,8 @@ Curve = list[dict[str, float]]
 class CostRatioCallback(BaseCallback):
     """Scores the model now and then, and logs `eval/cost_ratio` and the state errors to TensorBoard.
 
-    `curve` holds a row per evaluation: `steps`, `seconds` of training without the evaluations, and the `Score`.
+    `curve` holds a row per evaluation: `steps`, the `Score`, and the `seconds` and `cpu_seconds` of training
+    without the evaluations.
 
     :param eval_env: An environment of its own, not the one that is trained on.
     :param eval_freq: In environment steps. By default, a twentieth of the run.
@@ -41,7 +44,7 @@ class CostRatioCallback(BaseCallback):
         self.eval_env, self.eval_freq, self.log_path = eval_env, eval_freq, log_path
         self.curve: Curve = []
         self._optimal: Trajectory | None = None
-        self._seconds, self._is_running = 0.0, False
+        self._seconds, self._is_running = np.zeros(2), False
 
     def _on_training_start(self) -> None:
         self._trial = Trial(self.model, self.eval_env)
@@ -50,7 +53,7 @@ class CostRatioCallback(BaseCallback):
             raise ValueError("CostRatioCallback needs an environment of its own: it would cut training's episodes")
         steps = self.model._total_timesteps - self.model.num_timesteps
         self._interval = self.eval_freq or max(steps // POINTS_PER_RUN, 1)
-        self._due, self._resumed = self.model.num_timesteps + self._interval, time.perf_counter()
+        self._due, self._resumed = self.model.num_timesteps + self._interval, _clocks()
         self._is_running = True
 
     def _on_step(self) -> bool:
@@ -65,7 +68,7 @@ class CostRatioCallback(BaseCallback):
             self._evaluate()
 
     def _evaluate(self) -> None:
-        self._seconds += time.perf_counter() - self._resumed
+        self._seconds += _clocks() - self._resumed
         if isinstance(self.eval_env, VecEnv) and unwrap_vec_normalize(self.eval_env) is not None:
             sync_envs_normalization(self.training_env, self.eval_env)
         try:
@@ -75,27 +78,33 @@ class CostRatioCallback(BaseCallback):
             self._is_running = False
             return
         result = vars(Score.of(self._trial.run(), self._optimal))
-        self.curve.append({"steps": self.model.num_timesteps, "seconds": self._seconds, **result})
+        wall, cpu = self._seconds.tolist()
+        self.curve.append({"steps": self.model.num_timesteps, "seconds": wall, **result, "cpu_seconds": cpu})
         for name in ("cost_ratio", "state_error", "relative_state_error"):
             self.logger.record(f"eval/{name}", result[name])
         self.logger.dump(self.model.num_timesteps)
         if self.log_path is not None:
             write_curve(self.curve, Path(self.log_path) / CURVE_FILE)
-        self._resumed = time.perf_counter()
+        self._resumed = _clocks()
+
+
+def _clocks() -> Any:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def write_curve(curve: Curve, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_save(str(path), text_mode=True, overwrite_part=True) as file:
-        writer = csv.DictWriter(file, list(curve[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(curve)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(curve[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(curve)
+    storage.write_text(path, text.getvalue())
 
 
 def read_curve(path: Path) -> Curve:
-    names = ["steps", "seconds", *Score.__annotations__]
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            return [{name: float(row[name]) for name in names} for row in csv.DictReader(file) if any(row.values())]
+            rows = csv.DictReader(file)
+            names = ["steps", "seconds", *Score.__annotations__, *{"cpu_seconds"}.intersection(rows.fieldnames or [])]
+            return [{name: float(row[name]) for name in names} for row in rows if any(row.values())]
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a training curve, or it is damaged; delete it to report without it") from error

@@ -2,6 +2,9 @@
 
 import argparse
 import sys
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 ZOO_COMMANDS = {
@@ -20,7 +23,41 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser(name, help=description, add_help=False)
     report = commands.add_parser("report", help="write RUN_FOLDER/report/index.html and metrics.json")
     report.add_argument("run_folder", type=Path, metavar="RUN_FOLDER", help="such as logs/hjdqn/PDE-Lin1D-v0_1")
+    _add_compare(commands.add_parser("compare", help="train several algorithms, and write a table and curves"))
     return parser
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--algos", nargs="+", default=["hjdqn", "td3", "ddpg", "sac"], help="default: hjdqn td3 ddpg sac")
+    add("--envs", nargs="+", default=["PDE-Lin1D-v0", "PDE-Lin2D-v0", "AllenCahn-v0"], help="default: all three")
+    add("--seeds", type=partial(_count, 1), default=5, help="how many (default: 5)")
+    add("--first-seed", type=partial(_count, 0), default=0, help="default: 0")
+    add("-n", "--n-timesteps", type=partial(_count, 1), default=20_000, help="solver steps a run (default: 20000)")
+    add("--out", type=Path, default=Path("comparison"), metavar="FOLDER", help="default: comparison")
+    add("--env-kwargs", nargs="+", default=[], metavar="KEY:VALUE", help="options of every environment")
+    add("--gym-packages", nargs="+", default=[], metavar="MODULE", help="modules that register your problems")
+    add("--conf-dir", type=Path, metavar="FOLDER", help="holds ALGO.yml files that replace the packaged ones")
+    add("--device", default="cpu", help="PyTorch's device (default: cpu)")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--jobs", type=partial(_count, 1), help="runs at a time on this machine (default: one a core)")
+    where("--scheduler", metavar="ADDRESS", help="of an existing Dask cluster")
+
+
+def _count(least: int, text: str) -> int:
+    """A whole number, which may be typed as 2e4."""
+    with suppress(ValueError):
+        if float(text).is_integer() and float(text) >= least:
+            return int(float(text))
+    raise argparse.ArgumentTypeError(f"must be a whole number of at least {least}, not {text!r}")
+
+
+def _compare(options: argparse.Namespace) -> int:
+    if find_spec("distributed") is None:
+        raise ModuleNotFoundError("compare needs Dask: run `pip install 'sb3-hjdqn[dask]'`")
+    from sb3_hjdqn.experiments.comparison.dispatch import compare
+
+    return compare(options)
 
 
 def _report(folder: Path) -> int:
@@ -42,6 +79,8 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         if options.command == "report":
             return _report(options.run_folder)
+        if options.command == "compare":
+            return _compare(options)
         from sb3_hjdqn.experiments import zoo
 
         return zoo.run(options.command, flags)

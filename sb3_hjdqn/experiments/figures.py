@@ -35,14 +35,14 @@ class QSlice(NamedTuple):
     exact: Array
 
 
-def _figure(rows: int, columns: int, row_height: float, **shared: Any) -> tuple[Figure, Any]:
+def panels(rows: int, columns: int, row_height: float, **shared: Any) -> tuple[Figure, Any]:
     figure = Figure(figsize=(WIDTH, rows * row_height + 0.4), dpi=100, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
 def _panel_per_control(count: int) -> tuple[Figure, Any]:
     columns = min(count, 3) if count != 4 else 2
-    figure, axes = _figure(math.ceil(count / columns), columns, 2.6)
+    figure, axes = panels(math.ceil(count / columns), columns, 2.6)
     for unused in axes.ravel()[count:]:
         unused.remove()
     return figure, axes.ravel()[:count]
@@ -62,7 +62,7 @@ def states(runs: Runs) -> Figure:
     operators, limit = next(iter(runs.values())).operators, _limit(runs)
     steps = max(len(run.costs) for run in runs.values())
     if operators.cell_type == "interval":
-        figure, axes = _figure(1, len(runs), 3.2, sharex=True, sharey=True)
+        figure, axes = panels(1, len(runs), 3.2, sharex=True, sharey=True)
         x, thinned = operators.coordinates[:, 0], slice(None, None, 1 + len(operators.coordinates) // 800)
         for panel, (name, run) in zip(axes[0], runs.items(), strict=True):
             every = 1 + len(run.states) // 800
@@ -72,7 +72,7 @@ def states(runs: Runs) -> Figure:
         axes[0, 0].set_ylabel("position $x$")
     else:
         snapshots, surface = [0, steps // 10, steps // 4, steps // 2, steps], Surface(operators)
-        figure, axes = _figure(
+        figure, axes = panels(
             len(runs), len(snapshots), 2.15 * min(surface.aspect, 1) ** 0.6, sharex=True, sharey=True
         )
         for row, (name, run) in zip(axes, runs.items(), strict=True):
@@ -87,7 +87,7 @@ def states(runs: Runs) -> Figure:
 def animation(runs: Runs) -> bytes:
     """The runs of a 2D or 3D problem side by side, as a GIF."""
     operators, limit = next(iter(runs.values())).operators, _limit(runs)
-    figure, axes = _figure(1, len(runs), 3.3, sharey=True)
+    figure, axes = panels(1, len(runs), 3.3, sharey=True)
     canvas, surface, images, frames = FigureCanvasAgg(figure), Surface(operators), [], []
     for panel, (name, run) in zip(axes[0], runs.items(), strict=True):
         images.append(surface.draw(panel, run.states[0], limit))
@@ -114,7 +114,7 @@ def animation(runs: Runs) -> bytes:
 
 def norms_and_costs(series: Mapping[str, tuple[Array, Array]], dt: float, marks: list[float]) -> Figure:
     """`series` holds each run's state norms and step costs; `marks` are times to draw a line at."""
-    figure, ((norm_panel, cost_panel),) = _figure(1, 2, 3.2)
+    figure, ((norm_panel, cost_panel),) = panels(1, 2, 3.2)
     for name, (norms, costs) in series.items():
         norm_panel.plot(dt * np.arange(len(norms)), norms, label=name, **LINES[name])
         cost_panel.plot(dt * np.arange(1, len(costs) + 1), costs.cumsum(), **LINES[name])
@@ -133,39 +133,45 @@ def norms_and_costs(series: Mapping[str, tuple[Array, Array]], dt: float, marks:
 
 
 def controls(runs: Runs) -> Figure:
-    figure, panels = _panel_per_control(next(iter(runs.values())).controls.shape[1])
-    for index, panel in enumerate(panels):
+    figure, axes = _panel_per_control(next(iter(runs.values())).controls.shape[1])
+    for index, panel in enumerate(axes):
         for name, run in runs.items():
             panel.plot(run.times[:-1], run.controls[:, index], label=name, **LINES[name])
         panel.set(xlabel="time $t$", ylabel=f"control $u_{{{index + 1}}}$")
-    panels[0].legend()
+    axes[0].legend()
     return figure
 
 
 def training(curve: Curve) -> Figure:
-    figure, ((ratio_panel, error_panel),) = _figure(1, 2, 3.2)
+    figure, ((ratio_panel, error_panel),) = panels(1, 2, 3.2)
     steps = [point["steps"] for point in curve]
     ratios = np.array([point["cost_ratio"] for point in curve])
     ratio_panel.plot(steps, 100 * (ratios - 1), marker="o", **LINES["Learned"])
     ratio_panel.axhline(0, **LINES["Optimal"])
-    ratio_panel.set_yscale("symlog", linthresh=1)
-    ratio_panel.set_ylim(bottom=min(0, 100 * (ratios.min() - 1)) - 0.3)
-    ratio_panel.yaxis.set_major_formatter("{x:g}%")
-    ratio_panel.set(xlabel="training steps", ylabel="cost ratio $J/J^*$, less 1")
+    excess_axis(ratio_panel, 100 * (ratios.min() - 1))
+    ratio_panel.set_xlabel("training steps")
     error_panel.semilogy(steps, [point["relative_state_error"] for point in curve], marker="o", **LINES["Learned"])
     error_panel.set(xlabel="training steps", ylabel="relative state error")
     return figure
 
 
+def excess_axis(panel: Any, lowest: float, top: float | None = None) -> None:
+    """The vertical axis for a cost's excess over the optimum, in percent."""
+    panel.set_yscale("symlog", linthresh=1)
+    panel.set_ylim(min(0, lowest) - 0.3, top)
+    panel.yaxis.set_major_formatter("{x:g}%")
+    panel.set_ylabel("cost ratio $J/J^*$, less 1")
+
+
 def q_function(slices: list[list[QSlice]]) -> Figure:
     """`slices[i]` holds the slices along control i."""
-    figure, panels = _panel_per_control(len(slices))
-    for index, (panel, along_control) in enumerate(zip(panels, slices, strict=True)):
+    figure, axes = _panel_per_control(len(slices))
+    for index, (panel, along_control) in enumerate(zip(axes, slices, strict=True)):
         for cut, colour in zip(along_control, ("tab:orange", "tab:blue"), strict=False):
             panel.plot(cut.controls, cut.learned, color=colour, linewidth=2, label=f"Learned, t = {cut.time:.3g}")
             panel.plot(cut.controls, cut.exact, **LINES["Optimal"], label="Exact" if colour == "tab:blue" else None)
         panel.set(xlabel=f"control $u_{{{index + 1}}}$", ylabel="$Q(y, u) - Q(y, u^*)$")
-    panels[0].legend()
+    axes[0].legend()
     return figure
 
 

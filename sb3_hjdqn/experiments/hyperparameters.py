@@ -6,18 +6,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import yaml
+
+from pde_envs.registration import is_pde
 
 ZOO_KEYS = {
     *("n_timesteps", "n_envs", "normalize", "frame_stack", "noise_type", "noise_std", "callback"),
     *("env_kwargs", "monitor_kwargs", "env_wrapper", "vec_env_wrapper"),
 }
 SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-
-
-def is_pde(env_id: str) -> bool:
-    return str(gym.spec(env_id).entry_point).startswith("pde_envs.")
 
 
 def packaged_file(algo: str, env_id: str) -> str | None:

@@ -12,17 +12,23 @@ from unittest.mock import patch
 import optuna
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from pde_envs import SolverError
+from pde_envs.registration import is_pde
+from sb3_hjdqn.experiments import tuning
 from sb3_hjdqn.experiments.callbacks import CostRatioCallback
-from sb3_hjdqn.experiments.hyperparameters import check_keys, is_pde, packaged_file, with_numbers
+from sb3_hjdqn.experiments.hyperparameters import check_keys, packaged_file, with_numbers
 
 PACKAGES = ("sb3-hjdqn", "stable-baselines3", "rl-zoo3", "torch", "gymnasium", "numpy", "scipy")
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in PACKAGES}
 
 
 class Interrupted(Exception):
@@ -55,7 +61,7 @@ class Manager(ExperimentManager):
         self._steps_were_given, self._stopper = self.n_timesteps > 0, StopOnSignal()
         # Saved in args.yml. The report imports --gym-packages from that folder.
         self.args.working_directory = os.getcwd()
-        self.args.versions = {name: version(name) for name in PACKAGES}
+        self.args.versions = versions()
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         try:
@@ -66,7 +72,8 @@ class Manager(ExperimentManager):
                 f"cannot read {self.config} as UTF-8 YAML with an entry per environment: {error}"
             ) from error
         if self.storage and self.study_name and self.trial_id is not None:
-            tuned = self.load_trial(self.storage, self.study_name, self.trial_id)
+            convert = tuning.convert_aided if hyperparams.get("scaling") else HYPERPARAMS_CONVERTER[self.algo]
+            tuned = convert(self.load_trial(self.storage, self.study_name, self.trial_id, convert=False))
             hyperparams |= _keeping_policy_kwargs(hyperparams, tuned) | (self.custom_hyperparams or {})
             saved.update(hyperparams)
         if hyperparams.get("noise_type", "") is None:  # the zoo's tuner can choose this, and its trainer then fails
@@ -149,7 +156,9 @@ class Manager(ExperimentManager):
     def hyperparameters_optimization(self) -> None:
         if self.algo not in HYPERPARAMS_SAMPLER:
             raise ValueError(f"rl-zoo3 has no search space for {self.algo}")
-        sample = HYPERPARAMS_SAMPLER[self.algo]
+        sample: Any = HYPERPARAMS_SAMPLER[self.algo]
+        if self._hyperparams.get("scaling"):
+            sample = partial(tuning.sample_aided, self.algo)
         merging = {self.algo: lambda *arguments: _keeping_policy_kwargs(self._hyperparams, sample(*arguments))}
         with patch.dict(HYPERPARAMS_SAMPLER, merging):
             super().hyperparameters_optimization()

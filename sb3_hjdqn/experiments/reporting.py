@@ -10,7 +10,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
-from boltons.fileutils import atomic_save
 from jinja2 import Environment, PackageLoader
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -18,6 +17,7 @@ from pde_envs import Trajectory, rollout
 from pde_envs.optimal import best_sequence, exact_q
 from pde_envs.problem import Array
 from pde_envs.trajectory import Controller, pde_of
+from sb3_hjdqn import storage
 from sb3_hjdqn.experiments import figures
 from sb3_hjdqn.experiments.callbacks import Curve
 from sb3_hjdqn.experiments.scoring import EVALUATION_SEED, Score, Trial
@@ -96,15 +96,9 @@ def report(
     )
     # JSON has no infinity.
     finite = {name: None if value == math.inf else value for name, value in metrics.items()}
-    write_text(Path(folder, "index.html"), page)
-    write_text(Path(folder, "metrics.json"), json.dumps(finite, indent=2) + "\n")
+    storage.write_text(Path(folder, "index.html"), page)
+    storage.write_text(Path(folder, "metrics.json"), json.dumps(finite, indent=2) + "\n")
     return metrics
-
-
-def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_save(str(path), overwrite_part=True) as file:
-        file.write(text.encode())
 
 
 def _rate_limited_cost(trial: Trial, optimal: Trajectory) -> float | None:

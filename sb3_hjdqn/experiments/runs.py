@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_hjdqn.experiments.callbacks import CURVE_FILE, read_curve
 from sb3_hjdqn.experiments.reporting import report
-from sb3_hjdqn.experiments.zoo import check_algorithm
+from sb3_hjdqn.experiments.zoo import check_algorithm, import_gym_packages
 
 
 def load_run(folder: Path) -> tuple[BaseAlgorithm, VecEnv, dict[str, Any]]:
@@ -37,9 +35,7 @@ def load_run(folder: Path) -> tuple[BaseAlgorithm, VecEnv, dict[str, Any]]:
     if not model_file.is_file():
         raise FileNotFoundError(f"the run has no final model: {model_file} does not exist")
 
-    sys.path += [arguments.get("working_directory", ""), str(Path.cwd())]
-    for module in arguments.get("gym_packages", []):
-        import_module(module)
+    import_gym_packages(arguments.get("gym_packages", []), arguments.get("working_directory", ""), str(Path.cwd()))
     env_kwargs = arguments.get("env_kwargs") or hyperparams.get("env_kwargs") or {}
     with contextlib.redirect_stdout(io.StringIO()):
         env = create_test_env(

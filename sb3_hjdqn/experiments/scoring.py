@@ -66,7 +66,7 @@ class Trial:
     its statistics are applied here.
     """
 
-    def __init__(self, model: Controller, env: gym.Env[Any, Any] | VecEnv, seed: int = EVALUATION_SEED) -> None:
+    def __init__(self, model: Any, env: gym.Env[Any, Any] | VecEnv, seed: int = EVALUATION_SEED) -> None:
         self.model, self.seed = model, seed
         self.env = _FirstOfVector(env) if isinstance(env, VecEnv) else env
         self._normaliser = getattr(model, "get_vec_normalize_env", lambda: None)()
@@ -75,6 +75,7 @@ class Trial:
         self.reward_unit, statistics = 1.0, self._normaliser or of_env
         if statistics is not None and statistics.norm_reward:
             self.reward_unit = float(np.sqrt(statistics.ret_rms.var + statistics.epsilon))
+        self.reward_unit *= getattr(model, "reward_scale", 1)
         if of_env is not None:
             self._normaliser = None
         if hasattr(model, "observation_space") and hasattr(model, "action_space"):

@@ -34,3 +34,19 @@ def sample_published(
 
 def convert_published(sampled_params: dict[str, Any]) -> dict[str, Any]:
     return dict(sampled_params)
+
+
+def sample_aided(algo: str, trial: optuna.Trial, *_: Any) -> dict[str, Any]:
+    """For DDPG, TD3 and SAC with `scaling`. The zoo's own spaces have no hold, and end below the best τ."""
+    trial.suggest_float("learning_rate", 3e-4, 6e-3, log=True)
+    trial.suggest_float("tau", 0.01, 0.3, log=True)
+    trial.suggest_float("one_minus_gamma", 0.005, 0.1, log=True)
+    trial.suggest_int("hold", 2, 10, log=True)
+    trial.suggest_categorical("width", [64, 128])
+    if algo == "sac":
+        trial.suggest_float("entropy_per_action", -5, -0.5)
+    else:
+        trial.suggest_float("noise_std", 0.03, 0.4, log=True)
+    if algo == "td3":
+        trial.suggest_float("target_policy_noise", 0.005, 0.2, log=True)
+    return convert_aided(trial.params)

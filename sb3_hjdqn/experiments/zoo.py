@@ -12,10 +12,11 @@ from rl_zoo3.utils import ALGOS, StoreDict
 
 import pde_envs  # noqa: F401  (registers the environments)
 from sb3_hjdqn import HJDQN, PublishedHJDQN
-from sb3_hjdqn.experiments import tuning
+from sb3_hjdqn.experiments import rivals, tuning
 from sb3_hjdqn.experiments.manager import Interrupted, Manager
 
 ALGOS.update({"hjdqn": HJDQN, "hjdqn-published": PublishedHJDQN})
+ALGOS.update({"ddpg": rivals.DDPG, "td3": rivals.TD3, "sac": rivals.SAC})
 HYPERPARAMS_SAMPLER.update({"hjdqn": tuning.sample_hjdqn, "hjdqn-published": tuning.sample_published})
 HYPERPARAMS_CONVERTER.update({"hjdqn": tuning.convert_hjdqn, "hjdqn-published": tuning.convert_published})
 
@@ -42,6 +43,18 @@ class StoreDictOrWords(StoreDict):
                     raise ValueError(f"{option_string} takes key:value pairs, and cannot read {entry!r}") from error
                 entries[key] = {"true": True, "false": False}.get(text, text)
         setattr(namespace, self.dest, entries)
+
+
+def read_pairs(flag: str, pairs: list[str]) -> dict[str, Any]:
+    namespace = argparse.Namespace()
+    StoreDictOrWords([flag], "pairs")(None, namespace, pairs, flag)
+    return namespace.pairs
+
+
+def import_gym_packages(modules: list[str], *folders: str) -> None:
+    sys.path += folders
+    for module in modules:
+        import_module(module)
 
 
 def check_algorithm(name: str) -> None:

@@ -1,0 +1,117 @@
+"""What a comparison leaves: `results.csv` with a row per run, and `index.html`."""
+
+import csv
+import io
+import json
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from sb3_hjdqn import storage
+from sb3_hjdqn.experiments import figures
+from sb3_hjdqn.experiments.comparison.plan import Result, Run
+from sb3_hjdqn.experiments.comparison.summary import GOOD_RATIO, Summary, first_good, interquartile_mean
+from sb3_hjdqn.experiments.reporting import TEMPLATES
+
+COLUMNS = [
+    *("algo", "env", "seed", "status", "cost_ratio", "seconds", "wall_seconds", "steps", "cost", "optimal_cost"),
+    *("uncontrolled_ratio", "seconds_to_1.05", "steps_to_1.05", "error", "folder", "hyperparams", "versions"),
+]
+
+
+def write_results(runs: list[Run], results: list[Result | None], out: Path) -> str:
+    """Write both files, and return the summary as text. A result of None is a run that has not ended."""
+    rows = [_row(run, result) for run, result in zip(runs, results, strict=True)]
+    table = io.StringIO()
+    writer = csv.DictWriter(table, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _as_text(value) for name, value in row.items()} for row in rows)
+    storage.write_text(out / "results.csv", table.getvalue())
+
+    summaries = summarise(runs, results)
+    page = TEMPLATES.get_template("comparison.html").render(
+        summaries=summaries,
+        good=GOOD_RATIO,
+        curves={env: figures.png(figure) for env, found in summaries.items() if (figure := _curves(found))},
+        unfinished=[row for row in rows if row["status"] != "finished"],
+        settings={(run.algo, run.env): run for run in runs}.values(),
+        versions=sorted({row["versions"] for row in rows if "versions" in row}),
+    )
+    storage.write_text(out / "index.html", page)
+    lines = [
+        f"{env:<20} {algo:<16} {summary.ratio if summary.finished else math.nan:>10.4f}"
+        f"   {len(summary.finished)} of {summary.planned} runs"
+        for env, found in summaries.items()
+        for algo, summary in found.items()
+    ]
+    return "\n".join(["Final cost ratio, interquartile mean:", *lines, str(out / "index.html")])
+
+
+def summarise(runs: list[Run], results: list[Result | None]) -> dict[str, dict[str, Summary]]:
+    """By environment, then by algorithm."""
+    groups: dict[str, dict[str, list[Result | None]]] = defaultdict(lambda: defaultdict(list))
+    for run, result in zip(runs, results, strict=True):
+        groups[run.env][run.algo].append(result)
+    return {
+        env: {
+            algo: Summary([result for result in group if result and "error" not in result], len(group))
+            for algo, group in by_algo.items()
+        }
+        for env, by_algo in groups.items()
+    }
+
+
+def _row(run: Run, result: Result | None) -> dict[str, Any]:
+    row = {"algo": run.algo, "env": run.env, "seed": run.seed, "hyperparams": json.dumps(run.hyperparams)}
+    if result is None:
+        return row | {"status": "unfinished"}
+    row["folder"] = run.folder(Path()).as_posix()
+    if "error" in result:
+        return row | {"status": "failed", "error": result["error"]}
+    final, good = result["curve"][-1], first_good(result) or {}
+    return row | {
+        "status": "finished",
+        **{name: final[name] for name in ("cost_ratio", "cost", "optimal_cost")},
+        "seconds": round(final["cpu_seconds"], 3),
+        "wall_seconds": round(final["seconds"], 3),
+        "steps": int(final["steps"]),
+        "uncontrolled_ratio": result["uncontrolled_ratio"],
+        "seconds_to_1.05": round(good["cpu_seconds"], 3) if good else None,
+        "steps_to_1.05": int(good["steps"]) if good else None,
+        "versions": json.dumps(result["versions"]),
+    }
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def _curves(summaries: dict[str, Summary]) -> Figure | None:
+    drawn = [(f"C{index}", *entry) for index, entry in enumerate(summaries.items()) if entry[1].finished]
+    if not drawn:
+        return None
+    figure, (panels,) = figures.panels(1, 2, 3.8, sharey=True)
+    uncontrolled = drawn[0][2].finished[0]["uncontrolled_ratio"]
+    finals = [summary.ratio for _, _, summary in drawn]
+    top = 100 * 3 * max(2, *(ratio for ratio in [uncontrolled, *finals] if math.isfinite(ratio)))
+    lowest = 0.0
+    for panel, name, label in zip(panels, ("steps", "cpu_seconds"), ("solver steps", "CPU seconds"), strict=True):
+        for colour, algo, summary in drawn:
+            excess = np.minimum(100 * (summary.along_training("cost_ratio") - 1), 10 * top)
+            x, lowest = np.median(summary.along_training(name), axis=0), min(lowest, excess.min())
+            panel.plot(x, interquartile_mean(excess), color=colour, linewidth=2, label=algo)
+            panel.fill_between(x, excess.min(axis=0), excess.max(axis=0), color=colour, alpha=0.15, linewidth=0)
+        if math.isfinite(uncontrolled):
+            panel.axhline(100 * (uncontrolled - 1), label="uncontrolled", **figures.LINES["Uncontrolled"])
+        panel.axhline(100 * (GOOD_RATIO - 1), color="0.5", linestyle=":", label=f"J/J* = {GOOD_RATIO}")
+        panel.axhline(0, label="optimal", **figures.LINES["Optimal"])
+        panel.set_xlabel(label)
+    figures.excess_axis(panels[0], lowest, top)
+    panels[1].set_xscale("log")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure

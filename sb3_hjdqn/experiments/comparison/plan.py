@@ -1,0 +1,124 @@
+"""The runs of a comparison, each with everything that its result depends on, and their folders."""
+
+import argparse
+import contextlib
+import hashlib
+import io
+import json
+import os
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pde_envs.registration import is_pde
+from sb3_hjdqn import storage
+from sb3_hjdqn.experiments import zoo
+from sb3_hjdqn.experiments.manager import Manager
+from sb3_hjdqn.experiments.scoring import Trial
+
+FORMAT_VERSION = 1
+LARGEST_COMPARISON = 100_000  # runs
+RESULT_FILE = "result.json"
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    algo: str
+    env: str
+    seed: int
+    hyperparams: dict[str, Any]
+    env_kwargs: list[str]  # as typed
+    gym_packages: list[str]
+    device: str
+    release: str  # of sb3-hjdqn, which fixes the defaults
+    problem: str  # changes when the user edits the problem and keeps its name
+
+    def __str__(self) -> str:
+        return f"{self.algo} on {self.env}, seed {self.seed}"
+
+    def folder(self, out: Path) -> Path:
+        """Other settings get another folder, so their results neither mix nor overwrite each other."""
+        digest = hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        return out / "runs" / self.algo / f"{self.env.replace('/', '-')}_seed{self.seed}_{digest[:10]}"
+
+    def stored_result(self, out: Path) -> Result | None:
+        path = self.folder(out) / RESULT_FILE
+        if not path.exists():
+            return None
+        try:
+            result = json.loads(path.read_bytes())
+            found = int(result["format_version"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is damaged; delete it to repeat that run") from error
+        storage.check_version(path, found, FORMAT_VERSION)
+        return result
+
+    def store(self, out: Path, result: Result, files: dict[str, bytes]) -> None:
+        """The result file comes last, and marks the run as finished."""
+        record = {"format_version": FORMAT_VERSION, "settings": asdict(self), **result}
+        for name, content in (files | {RESULT_FILE: json.dumps(record, indent=1).encode()}).items():
+            with storage.replacing(self.folder(out) / name) as stream:
+                stream.write(content)
+
+
+def plan(options: argparse.Namespace) -> list[Run]:
+    """Every combination, seed by seed. A mistake in a name or a setting is raised here, before anything trains."""
+    algos, envs = list(dict.fromkeys(options.algos)), list(dict.fromkeys(options.envs))
+    if len(algos) * len(envs) * options.seeds > LARGEST_COMPARISON:
+        raise ValueError(f"a comparison has at most {LARGEST_COMPARISON:,} runs: lower --seeds")
+    if options.conf_dir is not None and not any((options.conf_dir / f"{algo}.yml").is_file() for algo in algos):
+        raise FileNotFoundError(f"--conf-dir {options.conf_dir} holds none of {'.yml, '.join(algos)}.yml")
+    zoo.import_gym_packages(options.gym_packages, os.getcwd())
+    env_kwargs = zoo.read_pairs("--env-kwargs", options.env_kwargs)
+
+    @cache
+    def problem(env_id: str, from_file: str) -> str:
+        return fingerprint(gym.make(env_id, **env_kwargs or json.loads(from_file)))
+
+    cells = []
+    for env_id in envs:
+        if not is_pde(env_id):
+            raise ValueError(f"{env_id} is not an environment of pde_envs, so it has no cost ratio to compare")
+        for algo in algos:
+            hyperparams = _hyperparams(algo, env_id, options)
+            cells.append((algo, env_id, hyperparams, problem(env_id, json.dumps(hyperparams.get("env_kwargs", {})))))
+    shared = options.env_kwargs, options.gym_packages, options.device, version("sb3-hjdqn")
+    return [
+        Run(algo, env_id, seed, hyperparams, *shared, identity)
+        for seed in range(options.first_seed, options.first_seed + options.seeds)
+        for algo, env_id, hyperparams, identity in cells
+    ]
+
+
+def fingerprint(env: gym.Env[Any, Any]) -> str:
+    """A digest of how the problem answers one fixed control sequence, rounded to be the same on any machine."""
+    probe = _Probe(env.action_space)
+    run = Trial(probe, env).run()
+    operators = run.operators
+    figures = [operators.dt, operators.steps, *operators.low, *operators.high, run.cost, probe.seen]
+    return hashlib.sha256(" ".join(f"{figure:.6g}" for figure in figures).encode()).hexdigest()[:16]
+
+
+class _Probe:
+    def __init__(self, space: Any) -> None:
+        self.space, self.seen, self.random = space, 0.0, np.random.default_rng(0)
+
+    def predict(self, observation: Any, *_: Any, **__: Any) -> tuple[Any, None]:
+        self.seen += float(abs(observation) @ np.linspace(1, 2, len(observation)))
+        return 0.01 * self.random.uniform(self.space.low, self.space.high), None
+
+
+def _hyperparams(algo: str, env_id: str, options: argparse.Namespace) -> dict[str, Any]:
+    zoo.check_algorithm(algo)
+    own = options.conf_dir and options.conf_dir / f"{algo}.yml"
+    config = str(own) if own and own.is_file() else None
+    manager = Manager(argparse.Namespace(), algo, env_id, "", n_timesteps=options.n_timesteps, config=config)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return dict(manager.read_hyperparameters()[1])
