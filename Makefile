@@ -22,7 +22,12 @@ endif
 demo: env
 	$(PYTHON) examples/demo.py
 
-test: env
+# For an example's test. controlgym pins old releases of Gymnasium and NumPy, but runs with today's.
+.venv/.controlgym: .venv/.ready
+	$(PYTHON) -m pip install --quiet --no-deps controlgym==1.0.0
+	touch $@
+
+test: .venv/.controlgym
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 lint: env

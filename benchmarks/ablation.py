@@ -3,7 +3,6 @@
 import gymnasium as gym
 import numpy as np
 import torch as th
-from accuracy import FIRST_SEED
 from harness import ENVIRONMENTS, arguments, run_all, table
 
 from sb3_hjdqn import HJDQN, PrioritizedReplayBuffer
@@ -20,13 +19,16 @@ VARIANTS = {
     "no value cap": {"update": {"value_cap": None}},
     "L = 10, no value cap": {"lipschitz_constant": 10, "update": {"value_cap": None}},
     "L = 10, exploring within L": {"lipschitz_constant": 10, "exploration": {"least_reach": 0}},
+    "one step from u in the target": {"update": {"resume_search": False}},
     "squared loss": {"update": {"loss": "squared"}},
     "no origin prior": {"update": {"origin_prior": 0}},
     "full steps": {"control_step": {"stop_at_peak": False}},
     "gradient at the previous state": {"control_step": {"gradient_at": "previous"}},
     "first control zero": {"control_step": {"first_control": "zero"}},
     "no learning-rate decay": {"learning_rate_decay": False},
-    "no convolution": {"policy_kwargs": {"channels": 0}},
+    "no later modes, 16 features": {"policy_kwargs": {"features": 16}},
+    "2 features": {"policy_kwargs": {"features": 2}},
+    "2 features, no convolution": {"policy_kwargs": {"features": 2, "channels": 0}},
     "no MLP in the head": {"policy_kwargs": {"net_arch": []}},
     "random initialisation": {"policy_kwargs": {"initialisation": "random"}},
     "hybrid initialisation": {"policy_kwargs": {"initialisation": "hybrid"}},
@@ -51,8 +53,8 @@ def measure(variant, env_id, seed, steps):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=2, steps=5000, variants=list(VARIANTS))
-    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+    options = arguments(__doc__, seeds=3, steps=5000, variants=list(VARIANTS))
+    seeds = range(options.seeds)  # they inform the defaults, so they are not the seeds of the results
     jobs = [(name, env, seed, options.steps) for seed in seeds for name in options.variants for env in ENVIRONMENTS]
     results = run_all(measure, jobs, "ablation", options)
 

@@ -2,3 +2,11 @@
 default:
   policy: PDECnnPolicy
   n_timesteps: 20000
+
+Pendulum-v1: &any_box
+  policy: MlpPolicy
+  n_timesteps: 20000
+
+# examples/controlgym_pdes.py
+CG-Linear-v0: *any_box
+CG-Burgers-v0: *any_box

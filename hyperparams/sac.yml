@@ -1,13 +1,46 @@
-# A starting point for any PDE. Not tuned: `hjdqn train --algo sac --optimize` searches from here.
-default:
+# For any PDE: where the tuning starts. Steps are the solver's, and gamma is per hold.
+default: &start
   policy: MlpPolicy
   n_timesteps: 20000
-  normalize: true
+  hold: 4
+  scaling: true
+  learning_rate_decay: true
   buffer_size: 100000
   learning_starts: 1000
+  train_freq: 4
+  gradient_steps: 2
   batch_size: 128
-  learning_rate: lin_0.001
-  gamma: 0.99
-  tau: 0.02
-  policy_kwargs:
-    net_arch: [256, 256]
+  learning_rate: 0.002
+  gamma: 0.97
+  tau: 0.05
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
+  ent_coef: auto_0.02
+
+# Written by benchmarks/tune_rivals.py: the best of 10 trials.
+
+PDE-Lin1D-v0:
+  <<: *start
+  gamma: 0.9825
+  learning_rate: 0.00236
+  tau: 0.0937
+  hold: 6
+  target_entropy: -10
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
+
+PDE-Lin2D-v0:
+  <<: *start
+  gamma: 0.9934
+  learning_rate: 0.00118
+  tau: 0.0622
+  hold: 4
+  target_entropy: -23
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.SiLU, optimizer_kwargs=dict(fused=True))
+
+AllenCahn-v0:
+  <<: *start
+  gamma: 0.9916
+  learning_rate: 0.00308
+  tau: 0.0408
+  hold: 5
+  target_entropy: -3
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))

@@ -1,15 +1,57 @@
-# A starting point for any PDE. Not tuned: `hjdqn train --algo td3 --optimize` searches from here.
-default:
+# For any PDE: where the tuning starts. Steps are the solver's, and gamma is per hold.
+default: &start
   policy: MlpPolicy
   n_timesteps: 20000
-  normalize: true
+  hold: 4
+  scaling: true
+  learning_rate_decay: true
   buffer_size: 100000
   learning_starts: 1000
+  train_freq: 4
+  gradient_steps: 2
   batch_size: 128
-  learning_rate: lin_0.001
-  gamma: 0.99
-  tau: 0.02
-  policy_kwargs:
-    net_arch: [256, 256]
+  learning_rate: 0.002
+  gamma: 0.97
+  tau: 0.05
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
   noise_type: normal
   noise_std: 0.1
+  target_policy_noise: 0.03
+
+# examples/controlgym_pdes.py. Pendulum-v1 has rl-zoo3's own tuned entry.
+CG-Linear-v0: &controlgym
+  <<: *start
+  hold: 1
+CG-Burgers-v0: *controlgym
+
+# Written by benchmarks/tune_rivals.py: the best of 10 trials.
+
+PDE-Lin1D-v0:
+  <<: *start
+  gamma: 0.9939
+  learning_rate: 0.00147
+  tau: 0.0307
+  hold: 4
+  noise_std: 0.166
+  target_policy_noise: 0.0401
+  policy_kwargs: dict(net_arch=[128, 128], activation_fn=nn.SiLU, optimizer_kwargs=dict(fused=True))
+
+PDE-Lin2D-v0:
+  <<: *start
+  gamma: 0.9932
+  learning_rate: 0.00107
+  tau: 0.0641
+  hold: 4
+  noise_std: 0.26
+  target_policy_noise: 0.0862
+  policy_kwargs: dict(net_arch=[64, 64], activation_fn=nn.SiLU, optimizer_kwargs=dict(fused=True))
+
+AllenCahn-v0:
+  <<: *start
+  gamma: 0.9821
+  learning_rate: 0.00231
+  tau: 0.0105
+  hold: 6
+  noise_std: 0.198
+  target_policy_noise: 0.0224
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))

@@ -138,22 +138,36 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        operators, state = self.operators, self.state
-        control = finite_array("action", action, operators.low.shape)
-        control = np.minimum(np.maximum(control, operators.low), operators.high)
-        cost = self.dt * operators.cost(state, control)
-        if operators.process_noise:
-            state = state + operators.process_noise * self.dt**0.5 * self._fields.gaussian(self.np_random)
-        state = self.stepper.step(state, control, (self.steps_taken + 1) * self.dt)
-        if not state.dot(state) < LARGEST_STATE**2:
-            raise SolverError(f"the state blew up at t = {self.time + self.dt:g}")
+        control = self.clipped(finite_array("action", action, self.operators.low.shape))
+        cost = self.dt * float(self.operators.cost(self.state, control))
+        return self.accept(control, cost, self.solve(self.disturbed_state(), control, (self.steps_taken + 1) * self.dt))
+
+    # The parts of a step, which `PDEVecEnv` shares. `clipped` and `solve` also take a row for each environment.
+
+    def clipped(self, control: Array) -> Array:
+        return np.minimum(np.maximum(control, self.operators.low), self.operators.high)
+
+    def disturbed_state(self) -> Array:
+        if not self.operators.process_noise:
+            return self.state
+        return self.state + self.operators.process_noise * self.dt**0.5 * self._fields.gaussian(self.np_random)
+
+    def solve(self, state: Array, control: Array, time: Any) -> Array:
+        state = (self.stepper.step if state.ndim == 1 else self.stepper.step_each)(state, control, time)
+        if not np.vdot(state, state) < LARGEST_STATE**2:
+            raise SolverError(f"the state blew up at t = {np.max(time):g}")
+        return state
+
+    def accept(
+        self, control: Array, cost: float, state: Array
+    ) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         self.state = state
         self.steps_taken += 1
         if self.listener is not None:
             self.listener(control, cost, state)
         truncated = self.steps_taken >= self.episode_steps
         # No episode visits a time past the horizon, so a value bootstrapped from there would be arbitrary.
-        return self._observe(), -cost, truncated and operators.depends_on_time, truncated, {}
+        return self._observe(), -cost, truncated and self.operators.depends_on_time, truncated, {}
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -43,8 +43,19 @@ class Pattern:
             self._structure = positions % nodes, np.searchsorted(positions, np.arange(nodes + 1) * nodes)
             self.factorise = self._sparse
 
+    def factorise_each(self, flats: Array) -> Solve:
+        """Column i of `flats` is the matrix for column i of the right side."""
+        if self._band > 1:
+            solves = [self.factorise(flat) for flat in flats.T.copy()]
+            return lambda right_side, trans="N": np.column_stack(
+                [solve(column, trans) for solve, column in zip(solves, right_side.T, strict=True)]
+            )
+        # Tridiagonal blocks along a diagonal are one tridiagonal matrix.
+        solve = self._tridiagonal(flats.reshape(3, self._nodes, -1).transpose(0, 2, 1).ravel())
+        return lambda right_side, trans="N": solve(right_side.T.ravel(), trans).reshape(-1, self._nodes).T.copy()
+
     def _tridiagonal(self, flat: Array) -> Solve:
-        n = self._nodes
+        n = len(flat) // 3
         *factors, info = lapack.dgttrf(flat[: n - 1], flat[n : 2 * n], flat[2 * n : -1])
         if info:
             raise SolverError(SINGULAR)

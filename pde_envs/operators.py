@@ -131,10 +131,10 @@ class Operators:
     def depends_on_time(self) -> bool:
         return self.nonlinearity is not None and self.nonlinearity.depends_on_time
 
-    def cost(self, state: Array, control: Array) -> float:
-        """The running cost ℓ(y, u)."""
+    def cost(self, state: Array, control: Array) -> Any:
+        """The running cost ℓ(y, u), of one state or of each row."""
         deviation = state - self.target
-        return float(deviation.dot(self.state_cost @ deviation) + control.dot(self.control_cost * control))
+        return np.vecdot(deviation, (self.state_cost @ deviation.T).T) + (control * control).dot(self.control_cost)
 
     def within_bounds(self, controls: Array) -> bool:
         return bool(((self.low <= controls) & (controls <= self.high)).all())

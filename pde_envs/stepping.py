@@ -7,7 +7,7 @@ from scipy import sparse
 
 from pde_envs.errors import SolverError
 from pde_envs.factorisation import Pattern, Solve
-from pde_envs.operators import Operators, selection
+from pde_envs.operators import Operators, Reaction, selection
 from pde_envs.problem import Array
 
 NEWTON_TOLERANCE = 1e-10  # relative to the size of the state
@@ -31,9 +31,9 @@ class Stepper:
 
         self.carry = sparse.csr_array(free_rows @ operators.mass)
         self.drive = sparse.csr_array(dt * free[:, None] * operators.actuation)
-        self.offset = dt * free * operators.source
-        self.offset[operators.dirichlet_nodes] = operators.dirichlet_values
-        self._explicit = sparse.hstack([self.carry, self.drive, self.offset[:, None]], format="csr")
+        offset = dt * free * operators.source
+        offset[operators.dirichlet_nodes] = operators.dirichlet_values
+        self._explicit = sparse.hstack([self.carry, self.drive, offset[:, None]], format="csr")
         implicit = sparse.coo_array(self.carry + dt * free_rows @ operators.stiffness + sparse.diags_array(1 - free))
 
         rows, columns = implicit.coords
@@ -54,38 +54,49 @@ class Stepper:
 
     def step(self, state: Array, control: Array, time: float) -> Array:
         """The state at `time`, one step after `state`."""
-        right_side = self._explicit @ np.concatenate((state, control, _ONE))
+        return self._advance(state, np.concatenate((state, control, _ONE)), time)
+
+    def step_each(self, states: Array, controls: Array, times: Array) -> Array:
+        """`step` for each row, as one batch unless DOLFINx must assemble each."""
+        if not isinstance(self._nonlinearity, Reaction | None):
+            return np.array(list(map(self.step, states, controls, times)))
+        columns = np.empty((self._explicit.shape[1], len(states)))
+        columns[: states.shape[1]], columns[states.shape[1] : -1], columns[-1] = states.T, controls.T, 1
+        return np.ascontiguousarray(self._advance(columns[: states.shape[1]], columns, times.max()).T)
+
+    def _advance(self, state: Array, known: Array, time: float) -> Array:
         if self._nonlinearity is None:
-            return self._solve(right_side)
+            return self._solve(self._explicit @ known)
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._newton(state, right_side, time)
+            return self._newton(state, self._explicit @ known, time)
 
     def jacobian(self, state: Array, time: float) -> Solve:
-        """Solves with the derivative of the step's left side, taken at the new `state`."""
+        """Solves with the derivative of the step's left side, taken at the new `state` or at each column."""
         if self._nonlinearity is None:
             return self._solve
         entries = self._spread @ self._nonlinearity.slopes(state, time)
-        entries += self._entries
-        return self._pattern.factorise(entries)
+        if state.ndim > 1:
+            return self._pattern.factorise_each(entries + self._entries[:, None])
+        return self._pattern.factorise(entries + self._entries)
 
     def _newton(self, state: Array, right_side: Array, time: float) -> Array:
         assert self._nonlinearity is not None
         solve, previous = self.jacobian(state, time), np.inf
-        start_size = state.dot(state)
+        start_size = np.vdot(state, state)
         for _ in range(NEWTON_ITERATIONS):
             residual = self._implicit @ np.concatenate((state, self._nonlinearity.values(state, time))) - right_side
             correction = solve(residual)
-            size = correction.dot(correction) ** 0.5
+            size = np.vdot(correction, correction) ** 0.5
             if size > SLOW_CONTRACTION * previous:
                 solve = self.jacobian(state, time)
                 correction = solve(residual)
-                size = correction.dot(correction) ** 0.5
+                size = np.vdot(correction, correction) ** 0.5
             if not size < np.inf:
                 break
             state = state - correction
             # What remains is about the last correction times the rate at which corrections shrink.
             remaining = size * (min(size / previous, 1) if previous < np.inf else 1)
-            if remaining <= NEWTON_TOLERANCE * max(state.dot(state), 1e-6 * start_size) ** 0.5:
+            if remaining <= NEWTON_TOLERANCE * max(np.vdot(state, state), 1e-6 * start_size) ** 0.5:
                 return state
             previous = size
         raise SolverError(

@@ -40,6 +40,7 @@ class Batch(NamedTuple):
     steps: th.Tensor
     continues: th.Tensor  # 0 where the episode terminated
     explored: th.Tensor
+    next_controls: th.Tensor  # the best found so far for each next state; at first, the control itself
     follows: th.Tensor | None  # with traces: 1 where the transition really follows the one before it
     weights: th.Tensor | None  # of importance
 
@@ -69,12 +70,13 @@ class HeldReplayBuffer(ReplayBuffer):
 
     def reset(self) -> None:
         super().reset()
-        self.added = self.steps_added = 0
-        self.episodic = False
+        self.added = self.steps_added = self.longest_hold = 0
+        self.episodic = self.has_gains = False  # whether any transition has terminated, or had a positive reward
         self._states: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []
         # Columns: the control, then reward, steps, continues and explored.
         self._table = np.empty((0, self.action_dim + 4), np.float32)
         self._successors = np.empty(0, np.int64)
+        self._next_controls = np.empty((0, self.action_dim), np.float32)
         self.forget_reduced()
 
     def add(self, transition: Transition, follows: int | None = None) -> int:  # type: ignore[override]
@@ -83,13 +85,16 @@ class HeldReplayBuffer(ReplayBuffer):
         if slot == len(self._table):
             capacity = min(max(2 * slot, 64), self.buffer_size)
             self._table, self._successors = _grown(self._table, capacity), _grown(self._successors, capacity)
+            self._next_controls = _grown(self._next_controls, capacity)
         self._states[slot : slot + 1] = [(transition.observation, transition.next_observation)]
-        self._table[slot, :-4] = transition.control
+        self._table[slot, :-4] = self._next_controls[slot] = transition.control
         self._table[slot, -4:] = transition.reward, transition.steps, not transition.terminated, transition.explored
         self._successors[slot] = -1
         if follows is not None and self.added - follows < self.buffer_size:
             self._successors[follows % self.buffer_size] = slot
         self.episodic |= transition.terminated
+        self.has_gains |= transition.reward > 0
+        self.longest_hold = max(self.longest_hold, transition.steps)
         self.added, self.steps_added = self.added + 1, self.steps_added + transition.steps
         self.pos, self.full = self.added % self.buffer_size, self.added >= self.buffer_size
         return self.added - 1
@@ -118,9 +123,13 @@ class HeldReplayBuffer(ReplayBuffer):
         else:
             reduced = self._observations(indices, env)
             reduced = reduced if reduce is None else reduce(reduced)
-        return Batch(indices, reduced, *columns, None, None)  # type: ignore[call-arg]
+        next_controls = self.to_torch(self._next_controls.take(indices, axis=0), copy=False)
+        return Batch(indices, reduced, *columns, next_controls, None, None)  # type: ignore[call-arg]
 
-    def record_errors(self, indices: NDArray[np.int64], errors: th.Tensor) -> None:
+    def record_next_controls(self, indices: NDArray[np.int64], controls: th.Tensor) -> None:
+        self._next_controls[indices] = controls.cpu().numpy()[: len(indices)]
+
+    def record_errors(self, indices: NDArray[np.int64], errors: NDArray[Any]) -> None:
         """Told the TD errors of each drawn batch."""
 
     def _choose(self, batch_size: int) -> tuple[NDArray[np.int64], NDArray[Any] | None]:
@@ -158,7 +167,7 @@ class HeldReplayBuffer(ReplayBuffer):
         self._reduced, self._reduced_up_to = np.empty((0, 0), np.float32), 0
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if not name.startswith("_reduce")}
+        state = {name: value for name, value in vars(self).items() if not name.startswith(("_reduce", "_next"))}
         state |= {"_table": self._table[: self.size()], "_successors": self._successors[: self.size()]}
         return state | {"device": "cpu", "format_version": FORMAT_VERSION}
 
@@ -166,6 +175,9 @@ class HeldReplayBuffer(ReplayBuffer):
         if (version := state.pop("format_version")) > FORMAT_VERSION:
             raise ValueError(f"it has format version {version}, newer than {FORMAT_VERSION}: upgrade sb3-hjdqn")
         vars(self).update(state, device=th.device("cpu"))
+        self.has_gains = bool((self._table[:, -4] > 0).any())
+        self.longest_hold = int(self._table[:, -3].max(initial=0))
+        self._next_controls = self._table[:, :-4].copy()  # not stored: a few draws find them again
         self.forget_reduced()
 
 

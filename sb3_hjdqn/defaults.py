@@ -15,9 +15,8 @@ LARGEST_SAMPLE = 512
 
 
 def reach(action_space: spaces.Box) -> float:
-    """hL: a quarter of half the action range. So wide that Q stays close to the Q without a rate limit."""
-    half_range = (action_space.high.astype(float) - action_space.low) / 2
-    return 0.25 * float(np.sqrt(np.mean(half_range**2)))
+    """hL: a quarter of the way from the middle of the action range to a corner. Q then barely feels the limit."""
+    return 0.25 * float(np.linalg.norm(action_space.high.astype(float) - action_space.low)) / 2
 
 
 def probe_steps(n_envs: int, learning_starts: int | None) -> int:

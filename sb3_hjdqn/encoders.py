@@ -5,6 +5,7 @@ does not depend on the mesh. `forward` is the learned stage.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch as th
@@ -14,14 +15,23 @@ from torch.nn import functional
 
 from sb3_hjdqn.geometry import pooling
 
+FIRST_MODES, LATER_MODES = 16, 4  # the first data may be one episode, so some features wait for later data
+LARGEST_MISS = 0.15  # of the states' size; beyond it the modes are too few
 WHITENING = 0.25  # 1 would give every mode the same size, and lets Q fit noise in the weak ones
 OFFSET_DOMINATES = 5  # a mean this many times the spread is an offset, as with temperatures in kelvin
 # By dimension: the cells per axis of the grid that is convolved, and the kernel's width, which is also its stride.
 CONVOLUTION = {1: (64, 4), 2: (12, 3), 3: (6, 2)}
+CONVOLUTION_GAIN = 0.3
+
+Backward = Callable[[th.Tensor], None]
+silu_backward = th.ops.aten.silu_backward.default
 
 
 class Projection(nn.Module):
-    """A fixed linear map to `features` numbers, chosen from the first observations.
+    """A linear map to `features` numbers, chosen from the observations and not learned.
+
+    Subclasses learn a correction, which they apply once `misses_much` is set. Where the modes suffice, it would only
+    learn the training episodes by heart.
 
     :param field_size: This many leading entries are values of one field, and share a scale.
     """
@@ -33,6 +43,8 @@ class Projection(nn.Module):
     def __init__(self, size: int, features: int, initialisation: str, field_size: int = 0) -> None:
         super().__init__()
         self.features, self._field_size, self._initialisation = min(features, size), field_size, initialisation
+        self._has_modes = initialisation == "pca" and (size > features or field_size > 0)
+        self.misses_much = initialisation != "pca"
         self.register_buffer("centre", th.zeros(size))
         self.register_buffer("scale", th.ones(size))
         self.register_buffer("basis", th.eye(size, self.features))
@@ -43,14 +55,44 @@ class Projection(nn.Module):
         self.centre.copy_(mean * (is_offset & (self._shared(variance) > 0)))
         scale = self._shared(variance + (mean - self.centre) ** 2).sqrt()
         self.scale.copy_(th.where(scale > 0, scale, scale.max().item() or 1))
-        if self.features == len(mean) and not self._field_size:
-            return  # a few unrelated quantities are their own features
-        # An entry outside the field, such as the time, weighs as much as the whole field.
-        weights = th.ones_like(self.scale)
-        weights[self._field_size :] = max(self._field_size, 1) ** 0.5
-        states = self.standardise(observations) * weights
-        basis = _principal_modes(states, self.features) if self._initialisation == "pca" else self._random(states)
-        self.basis.copy_(weights[:, None] * basis)
+        if self._has_modes:
+            self.basis.zero_()
+            self.add_modes(observations)
+        elif self.features < len(mean) or self._field_size:  # a few unrelated quantities are their own features
+            weights = self._entry_weights()
+            self.basis.copy_(weights[:, None] * self._random(self.standardise(observations) * weights))
+
+    def add_modes(self, observations: th.Tensor) -> None:
+        """Give unused features the leading uncentred principal directions of what the others miss.
+
+        The features in use keep their meaning. The first has a mean square of 1.
+        """
+        if not self._has_modes:
+            return
+        weights, used = self._entry_weights(), int(self.basis.any(dim=0).sum())
+        states, known = self.standardise(observations) * weights, self.basis[:, :used] / weights[:, None]
+        tolerance, directions = LARGEST_MISS**2 * states.square().sum(), functional.normalize(known, dim=0)
+        for _ in range(2):  # once leaves rounding errors as large as the weak modes
+            states = states - states @ directions @ directions.T
+        missed, count = states.square().sum(), LATER_MODES if used else FIRST_MODES
+        if free := self.features - used:
+            _, sizes, modes = th.svd_lowrank(states, min(free + 4, *states.shape))
+            sizes = sizes[: free if missed - sizes[:count].square().sum() > tolerance else min(count, free)]
+            missed, sizes = missed - sizes.square().sum(), (sizes / len(states) ** 0.5).clamp_min(1e-6)
+            first = 1 / known[:, 0].norm() if used else sizes[0]
+            scales = sizes.clamp_min(1e-3 * first) ** WHITENING * first ** (1 - WHITENING)
+            self.basis[:, used : used + len(sizes)] = weights[:, None] * modes[:, : len(sizes)] / scales
+        self.misses_much |= bool(missed > tolerance)
+
+    def get_extra_state(self) -> bool:
+        return self.misses_much
+
+    def set_extra_state(self, state: bool) -> None:
+        self.misses_much = state
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        state.setdefault(f"{prefix}_extra_state", True)  # in format version 1, the correction always applies
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def standardise(self, observations: th.Tensor) -> th.Tensor:
         return (observations - self.centre) / self.scale
@@ -59,7 +101,17 @@ class Projection(nn.Module):
         return self.standardise(observations) @ self.basis
 
     def forward(self, reduced: th.Tensor) -> th.Tensor:
-        return reduced
+        return self.trace(reduced)[0]
+
+    def trace(self, reduced: th.Tensor) -> tuple[th.Tensor, Backward | None]:
+        """The features, and what sets the weights' gradients from the loss's slopes in the first rows of those."""
+        return reduced, None
+
+    def _entry_weights(self) -> th.Tensor:
+        """An entry outside the field, such as the time, weighs as much as the whole field."""
+        weights = th.ones_like(self.scale)
+        weights[self._field_size :] = max(self._field_size, 1) ** 0.5
+        return weights
 
     def _shared(self, values: th.Tensor) -> th.Tensor:
         field, rest = values[: self._field_size], values[self._field_size :]
@@ -72,15 +124,6 @@ class Projection(nn.Module):
         return basis / (states @ basis).square().mean(dim=0).sqrt().clamp_min(1e-6)
 
 
-def _principal_modes(states: th.Tensor, count: int) -> th.Tensor:
-    """The leading uncentred principal directions, scaled so that the first feature has a mean square of 1."""
-    _, sizes, modes = th.linalg.svd(states, full_matrices=False)
-    sizes = (sizes[:count] / len(states) ** 0.5).clamp_min(1e-6)
-    sizes = sizes.clamp_min(1e-3 * sizes[0])
-    basis = modes[:count].T / (sizes**WHITENING * sizes[0] ** (1 - WHITENING))
-    return functional.pad(basis, (0, count - basis.shape[1]))
-
-
 class DenseEncoder(Projection):
     """The projection, and a learned linear map of the whole observation for what that misses."""
 
@@ -89,11 +132,18 @@ class DenseEncoder(Projection):
         self.correction = nn.Parameter(th.zeros(size, self.features))
 
     def reduce(self, observations: th.Tensor) -> th.Tensor:
-        return self.standardise(observations)
+        return self.standardise(observations) if self.misses_much else super().reduce(observations)
 
-    def forward(self, reduced: th.Tensor) -> th.Tensor:
+    def trace(self, reduced: th.Tensor) -> tuple[th.Tensor, Backward | None]:
+        if not self.misses_much:
+            return reduced, None
         # Adam moves each weight by about the learning rate, so their sum must not grow with the size.
-        return reduced @ self.basis.add(self.correction, alpha=1 / len(self.basis))
+        gain = 1 / len(self.basis)
+
+        def backward(slopes: th.Tensor) -> None:
+            self.correction.grad = reduced[: len(slopes)].t().mm(slopes * gain)
+
+        return reduced.mm(self.basis.add(self.correction, alpha=gain)), backward
 
 
 class ConvolutionalEncoder(Projection):
@@ -124,15 +174,28 @@ class ConvolutionalEncoder(Projection):
         self.readout = uniform_weights((side // kernel) ** dimension * channels, self.features, gain=0.01)
 
     def reduce(self, observations: th.Tensor) -> th.Tensor:
+        if not self.misses_much:
+            return super().reduce(observations)
         states = self.standardise(observations)
         grid = states.new_zeros(len(states), self._grid_size)
         grid.index_add_(1, self.cells, states.index_select(1, self.sources) * self.weights)
         return th.cat([states @ self.basis, grid], dim=1)
 
-    def forward(self, reduced: th.Tensor) -> th.Tensor:
-        patches = reduced[:, self.features :].reshape(-1, len(self.kernel))
-        maps = functional.silu(patches @ self.kernel).view(len(reduced), -1)
-        return th.addmm(reduced[:, : self.features], maps, self.readout, alpha=0.3)
+    def trace(self, reduced: th.Tensor) -> tuple[th.Tensor, Backward | None]:
+        if not self.misses_much:
+            return reduced, None
+        kernel, readout = self.kernel, self.readout
+        patches = reduced[:, self.features :].reshape(-1, kernel.shape[0])
+        signals = patches.mm(kernel).view(-1, readout.shape[0])
+        maps = functional.silu(signals)
+
+        def backward(slopes: th.Tensor) -> None:
+            slopes, rows = slopes * CONVOLUTION_GAIN, len(slopes)
+            readout.grad = maps[:rows].t().mm(slopes)
+            slopes = silu_backward(functional.linear(slopes, readout), signals[:rows]).view(-1, kernel.shape[1])
+            kernel.grad = patches[: len(slopes)].t().mm(slopes)
+
+        return th.addmm(reduced[:, : self.features], maps, readout, alpha=CONVOLUTION_GAIN), backward
 
 
 def uniform_weights(inputs: int, outputs: int, gain: float = 1.0) -> nn.Parameter:

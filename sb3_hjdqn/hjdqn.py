@@ -19,7 +19,7 @@ from stable_baselines3.common.utils import ConstantSchedule, update_learning_rat
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hjdqn import defaults, storage
-from sb3_hjdqn.bellman import bellman_fit
+from sb3_hjdqn.bellman import Task, bellman_fit
 from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.explorer import Explorer
 from sb3_hjdqn.geometry import check_same_geometry, read_dt, read_geometry
@@ -126,11 +126,11 @@ class HJDQN(OffPolicyAlgorithm):
         self.lipschitz_constant, self.dt = lipschitz_constant, dt
         self.hold = defaults.PROBE_HOLD if hold is None else hold
         self.learning_rate_decay = learning_rate_decay
-        self.control_step, self.update = ControlStep.of(control_step), Update.of(update)
-        self.exploration = Exploration.of(exploration)
+        vars(self).update(control_step=control_step, update=update, exploration=exploration)  # see `_setup_model`
         self.env_dt = None if self.env is None else read_dt(self.env)
         self.geometry = {} if self.env is None else read_geometry(self.env)
         self._experience = 0  # environment steps over all calls of `learn`
+        self._calibrated_at = 0.0  # the experience at which the modes were last looked at
         self._episodic = False  # whether any episode has terminated
         self._explorer: Explorer | None = None
         if _init_setup_model:
@@ -139,6 +139,9 @@ class HJDQN(OffPolicyAlgorithm):
     def _setup_model(self) -> None:
         """Runs after `load` too, whose keyword arguments may have replaced any setting."""
         check_arguments(self)
+        if self.format_version == 1 and isinstance(self.update, dict):
+            self.update = Update.of({"resume_search": False} | self.update)
+        self.format_version = storage.FORMAT_VERSION
         if self.env is not None:
             self.check_env(self.env)
         self.control_step, self.update = ControlStep.of(self.control_step), Update.of(self.update)
@@ -203,15 +206,18 @@ class HJDQN(OffPolicyAlgorithm):
         policy, buffer, update = self.policy, self.replay_buffer, self.update
         self._update_learning_rate(policy.optimizer)
         self._episodic |= buffer.episodic
+        task = Task(self.gamma, min(self.hold, buffer.longest_hold), self._episodic, buffer.has_gains)
         for _ in range(gradient_steps):
             batch = buffer.draw(batch_size, policy.q_net.reduce, self._vec_normalize_env, update.trace_length)
-            fit = bellman_fit(policy, batch, update, self.gamma, self._episodic)
-            if not math.isfinite(loss := fit.loss.item()):
+            with policy.q_net.fitting():
+                fit = bellman_fit(policy, batch, update, task)
+            if not math.isfinite(loss := fit.loss):
                 raise DivergenceError(
                     f"training diverged at step {self.num_timesteps}: the loss is {loss}. Lower learning_rate or tau"
                 )
-            policy.descend(fit.loss)
+            policy.optimizer.step()
             buffer.record_errors(batch.indices, fit.errors)
+            buffer.record_next_controls(batch.indices, fit.next_controls)
             self._n_updates += 1
             if update.method == "td":
                 policy.update_target(self.tau)
@@ -230,12 +236,12 @@ class HJDQN(OffPolicyAlgorithm):
             q_net = self.policy.q_net
             controls = th.tensor(np.array(actions), dtype=th.float32, device=self.device).view(-1, len(q_net.low))
             features = self.policy.features(np.asarray(observation, np.float32).reshape(1, -1))
-            return self._in_reward_units(q_net(features.repeat(len(controls), 1), controls))
+            return self._in_reward_units(q_net(features.repeat(len(controls), 1), controls).cpu().numpy())
 
-    def _in_reward_units(self, values: th.Tensor) -> NDArray[np.float64]:
+    def _in_reward_units(self, values: NDArray[Any]) -> NDArray[np.float64]:
         q_net = self.policy.q_net
         level = q_net.level(self.gamma, self._episodic)
-        return q_net.reward_scale.item() * (values.detach().flatten().cpu().double().numpy() + level)
+        return q_net.reward_scale.item() * (values.ravel().astype(float) + level)
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         progress = max(self._current_progress_remaining, 0)
@@ -311,8 +317,10 @@ class HJDQN(OffPolicyAlgorithm):
         buffer = self.replay_buffer
         if self._unsettled or self._warming_up() or not buffer.size():
             return False
-        if not self.policy.is_calibrated:
+        if not self.policy.is_calibrated or self._experience >= 2 * self._calibrated_at:
             self.policy.calibrate(buffer.gather(defaults.sample_of(buffer.size()), None, self._vec_normalize_env))
+            self._calibrated_at = self._experience
+            buffer.forget_reduced()
         return True
 
     # Environments and files

@@ -17,9 +17,10 @@ from sb3_hjdqn.buffers import Batch
 from sb3_hjdqn.control import best_control, control_step
 from sb3_hjdqn.encoders import CONVOLUTION, ConvolutionalEncoder, DenseEncoder, Projection
 from sb3_hjdqn.geometry import grid_points
-from sb3_hjdqn.q_networks import QNetwork, QuadraticNetwork, SquaresNetwork
+from sb3_hjdqn.q_networks import QNetwork, QuadraticNetwork
 from sb3_hjdqn.settings import ControlStep, check_choice, check_number
 from sb3_hjdqn.soap import Soap
+from sb3_hjdqn.squares import SquaresNetwork
 
 Memory = tuple[NDArray[Any], ...]
 
@@ -77,17 +78,16 @@ class HJDQNPolicy(BasePolicy):
         raise NotImplementedError
 
     def calibrate(self, batch: Batch) -> None:
-        """Fix the network's scales from the first transitions."""
+        """Fix the network's scales from the first transitions. Later calls only add the modes that those lacked."""
+        states = batch.reduced[: len(batch.controls)]
         with th.no_grad():
-            self.q_net.calibrate(batch.reduced[: len(batch.controls)], batch.controls, batch.rewards, batch.steps)
-        self.q_net_target.load_state_dict(self.q_net.state_dict())
+            if self.is_calibrated:
+                self.q_net.add_modes(states)
+            else:
+                self.q_net.calibrate(states, batch.controls, batch.rewards, batch.steps)
+        lagging = dict(self.q_net_target.named_parameters()) if self.is_calibrated else {}
+        self.q_net_target.load_state_dict(self.q_net.state_dict() | lagging)
         self.is_calibrated = True
-
-    def descend(self, loss: th.Tensor) -> None:
-        for weights in self._weights[0]:
-            weights.grad = None
-        loss.backward()
-        self.optimizer.step()
 
     def update_target(self, tau: float) -> None:
         """Polyak averaging, of BatchNorm's statistics too."""
@@ -195,7 +195,7 @@ class MlpPolicy(HJDQNPolicy):
 
     is_small = True
     options: ClassVar[dict[str, Any]] = HJDQNPolicy.options | {
-        "features": 24,
+        "features": 32,
         "net_arch": [64, 64],
         "activation_fn": nn.SiLU,
         "outputs": 32,
@@ -236,7 +236,7 @@ class PDECnnPolicy(MlpPolicy):
     Further options: `channels` of the convolution, and `grid_shape` for an environment that has no geometry.
     """
 
-    options: ClassVar[dict[str, Any]] = MlpPolicy.options | {"features": 16, "channels": 4, "grid_shape": None}
+    options: ClassVar[dict[str, Any]] = MlpPolicy.options | {"channels": 4, "grid_shape": None}
 
     def make_encoder(self, size: int, features: int, initialisation: str) -> Projection:
         check_number("channels", self.settings["channels"], 0, whole=True)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch as th
 from numpy.typing import NDArray
 
 from sb3_hjdqn.buffers import HeldReplayBuffer, Transition
@@ -37,8 +36,8 @@ class PrioritizedReplayBuffer(HeldReplayBuffer):
         self._set_priorities(np.array([self.pos]), self._highest)
         return super().add(transition, follows)
 
-    def record_errors(self, indices: NDArray[np.int64], errors: th.Tensor) -> None:
-        priorities = (errors.detach().abs().flatten().cpu().numpy() + LEAST_ERROR) ** self.alpha
+    def record_errors(self, indices: NDArray[np.int64], errors: NDArray[Any]) -> None:
+        priorities = (abs(errors) + LEAST_ERROR) ** self.alpha
         self._highest = max(self._highest, float(priorities.max()))
         self._set_priorities(indices, priorities)
 

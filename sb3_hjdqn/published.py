@@ -121,7 +121,7 @@ class PublishedHJDQN(HJDQN):
         "train_freq": 1,
         "gradient_steps": 1,
         "control_step": ControlStep(stop_at_peak=False, gradient_at="previous", first_control="zero"),
-        "update": Update(residual=0, loss="squared", origin_prior=0, value_cap=None),
+        "update": Update(residual=0, loss="squared", origin_prior=0, value_cap=None, resume_search=False),
         "exploration": Exploration(least_reach=0),
     }
 

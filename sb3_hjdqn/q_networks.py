@@ -1,15 +1,14 @@
 """Q-networks. Each is `z = encode(reduce(y))` and then `q(z, u)`, so that ∇uQ touches only the last part."""
 
 from contextlib import AbstractContextManager, nullcontext
-from itertools import pairwise
 from typing import Any
 
 import torch as th
 from gymnasium import spaces
+from numpy.typing import NDArray
 from torch import nn
-from torch.nn import functional
 
-from sb3_hjdqn.encoders import OFFSET_DOMINATES, Projection, uniform_weights
+from sb3_hjdqn.encoders import OFFSET_DOMINATES, Projection
 
 VALUE_SCALE = 25.0  # a typical Q, in rewards of one decision
 
@@ -37,8 +36,11 @@ class QNetwork(nn.Module):
     def calibrate(self, observations: th.Tensor, controls: th.Tensor, rewards: th.Tensor, steps: th.Tensor) -> None:
         """Fix the scales, once, from the first transitions."""
 
+    def add_modes(self, observations: th.Tensor) -> None:
+        """Let unused features follow what later data show."""
+
     def reduce(self, observations: th.Tensor) -> th.Tensor:
-        """The part of the encoder that never changes after `calibrate`."""
+        """The part of the encoder that only `calibrate` and `add_modes` change."""
         return observations
 
     def encode(self, reduced: th.Tensor) -> th.Tensor:
@@ -59,17 +61,50 @@ class QNetwork(nn.Module):
         """Surrounds the pass that is fitted. Elsewhere, each row's value must not depend on the rest of its batch."""
         return nullcontext()
 
-    def level_decay(self, discounts: th.Tensor, spans: th.Tensor, episodic: bool) -> th.Tensor | float:
-        """`(1 − discount)` times Q's constant, over transitions whose discounted steps sum to `spans`."""
-        return 0.0
+    def fitting(self) -> AbstractContextManager[Any]:
+        """Surrounds a whole update."""
+        return th.no_grad()
+
+    def tape(self, reduced: th.Tensor) -> "Tape":
+        return Tape(self, reduced)
 
     def level(self, gamma: float, episodic: bool) -> float:
         """Q's constant."""
         return 0.0
 
-    def distance_from_origin(self) -> th.Tensor | float:
-        """The size of the weights that move Q's peak away from y = 0, u = 0."""
+    def level_decay(self, discounts: NDArray[Any], spans: NDArray[Any], episodic: bool) -> NDArray[Any] | float:
+        """`(1 − discount)` times Q's constant, over transitions whose discounted steps sum to `spans`."""
         return 0.0
+
+    def level_backward(
+        self, slopes: NDArray[Any] | None, discounts: NDArray[Any], spans: NDArray[Any], episodic: bool
+    ) -> None:
+        """Set the gradient of the constant's weights, from the loss's slopes in `level_decay`. None fixes them."""
+
+    def pull_to_origin(self, strength: float) -> float:
+        """Add to the gradient that of a penalty on moving Q's peak away from y = 0, u = 0. Returns the penalty."""
+        return 0.0
+
+
+class Tape:
+    """The pass that an update fits, recorded by autograd."""
+
+    def __init__(self, net: QNetwork, reduced: th.Tensor) -> None:
+        self.net = net
+        with th.enable_grad():
+            self._features = net.encode(reduced)
+        self.features = self._features.detach()
+
+    def values(self, controls: th.Tensor) -> th.Tensor:
+        """At the first `len(controls)` states."""
+        with th.enable_grad(), self.net.learning():
+            self._values = self.net(self._features[: len(controls)], controls)
+        return self._values.detach()
+
+    def backward(self, slopes: th.Tensor) -> None:
+        """Set the weights' gradients, from the loss's slopes in the values."""
+        self.net.zero_grad()
+        self._values.backward(slopes)
 
 
 class ScaledNetwork(QNetwork):
@@ -100,6 +135,9 @@ class ScaledNetwork(QNetwork):
         self.steps_per_decision.copy_(steps.median())
         self.reward_scale.fill_(((rates - self.reward_baseline).abs().mean() * self.steps_per_decision).item() or 1)
 
+    def add_modes(self, observations: th.Tensor) -> None:
+        self.encoder.add_modes(observations)
+
     def reduce(self, observations: th.Tensor) -> th.Tensor:
         return self.encoder.reduce(observations)
 
@@ -109,19 +147,35 @@ class ScaledNetwork(QNetwork):
     def inputs(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
         return th.cat([(control - self.control_centre) * self.control_scale, features], dim=1)
 
-    def level_decay(self, discounts: th.Tensor, spans: th.Tensor, episodic: bool) -> th.Tensor:
-        return VALUE_SCALE * self.offset * (1 - discounts) if episodic else self._steady_reward_per_step() * spans
-
     def level(self, gamma: float, episodic: bool) -> float:
         if episodic:
             return VALUE_SCALE * self.offset.item()
-        return self._steady_reward_per_step().item() / (1 - gamma) if gamma < 1 else 0.0
+        return self._steady_reward_per_step() / (1 - gamma) if gamma < 1 else 0.0
 
-    def distance_from_origin(self) -> th.Tensor:
-        return th.linalg.vector_norm(self.bias)
+    def level_decay(self, discounts: NDArray[Any], spans: NDArray[Any], episodic: bool) -> NDArray[Any]:
+        if episodic:
+            return VALUE_SCALE * self.offset.item() * (1 - discounts)
+        return self._steady_reward_per_step() * spans
 
-    def _steady_reward_per_step(self) -> th.Tensor:
-        return th.addcdiv(self.reward_baseline / self.reward_scale, self.steady_reward, self.steps_per_decision)
+    def level_backward(
+        self, slopes: NDArray[Any] | None, discounts: NDArray[Any], spans: NDArray[Any], episodic: bool
+    ) -> None:
+        self.offset.grad = self.steady_reward.grad = None
+        if slopes is not None:
+            weight = self.offset if episodic else self.steady_reward
+            factors = VALUE_SCALE * (1 - discounts) if episodic else spans / self.steps_per_decision.item()
+            weight.grad = weight.new_tensor(slopes.dot(factors))
+
+    def pull_to_origin(self, strength: float) -> float:
+        bias = self.bias
+        distance = th.linalg.vector_norm(bias).item()
+        if distance > 1e-30 and bias.grad is not None:
+            bias.grad.add_(bias, alpha=strength / distance)
+        return strength * distance
+
+    def _steady_reward_per_step(self) -> float:
+        baseline = self.reward_baseline.item() / self.reward_scale.item()
+        return baseline + self.steady_reward.item() / self.steps_per_decision.item()
 
 
 class QuadraticNetwork(ScaledNetwork):
@@ -135,68 +189,3 @@ class QuadraticNetwork(ScaledNetwork):
     def forward(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
         inputs = self.inputs(features, control)
         return (th.addmm(self.bias, inputs, self.weights) * inputs).sum(dim=1, keepdim=True) * VALUE_SCALE
-
-
-class SquaresNetwork(ScaledNetwork):
-    """`Q = level − ‖f(z, u)‖²`, with `f = linear + MLP`.
-
-    The linear part alone is exact for a linear-quadratic problem, so the MLP starts near zero.
-    """
-
-    def __init__(
-        self,
-        action_space: spaces.Box,
-        encoder: Projection,
-        net_arch: list[int],
-        outputs: int,
-        activation_fn: type[nn.Module],
-        initialisation: str,
-    ) -> None:
-        super().__init__(action_space, encoder)
-        self.activation, self._initialisation = activation_fn(), initialisation
-        # One matrix feeds both the linear part and the first hidden layer. Its bias is the only one,
-        # so that f(0, 0) = 0 wherever that bias is zero.
-        self._widths = [outputs, *net_arch[:1]]
-        first = uniform_weights(self.input_size + 1, sum(self._widths)).detach()
-        first[:, :outputs] *= 0.1
-        self.first, self.bias = nn.Parameter(first[:-1].clone()), nn.Parameter(first[-1].clone())
-        shapes = list(pairwise([*net_arch, outputs]))
-        self.layers = nn.ParameterList(
-            uniform_weights(*shape, gain=0.01 if depth == len(shapes) else 1) for depth, shape in enumerate(shapes, 1)
-        )
-
-    def calibrate(self, observations: th.Tensor, controls: th.Tensor, rewards: th.Tensor, steps: th.Tensor) -> None:
-        super().calibrate(observations, controls, rewards, steps)
-        if self._initialisation == "hybrid" and self.layers:
-            signal = self.inputs(self.encode(self.reduce(observations)), controls)
-            for weights in [self.first[:, self._widths[0] :], *list(self.layers)[:-1]]:
-                weights.copy_(nn.init.orthogonal_(th.empty(weights.shape)))
-                weights /= (signal @ weights).square().mean().sqrt().clamp_min(1e-6)
-                signal = self.activation(signal @ weights)
-
-    def forward(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
-        return self._evaluate(features, control)[0]
-
-    def value_and_gradient(self, features: th.Tensor, control: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        if not isinstance(self.activation, nn.SiLU):
-            return super().value_and_gradient(features, control)
-        # Autograd's bookkeeping would cost more than these few products.
-        value, f, hidden = self._evaluate(features, control)
-        gradient = f
-        for weights, signal in zip(self._layer_weights()[::-1], hidden[::-1], strict=True):
-            gradient = th.ops.aten.silu_backward.default(functional.linear(gradient, weights), signal)
-        gradient = th.cat([f, gradient], dim=1) if hidden else f
-        gradient = functional.linear(gradient, self.first[: control.shape[1]])
-        return value, gradient * self.control_scale * (-2 * VALUE_SCALE)
-
-    def _layer_weights(self) -> list[Any]:
-        return list(self.layers._parameters.values())  # iterating a ParameterList itself is far slower
-
-    def _evaluate(self, features: th.Tensor, control: th.Tensor) -> tuple[th.Tensor, th.Tensor, list[th.Tensor]]:
-        """The value, f, and what enters each activation."""
-        f, *hidden = th.addmm(self.bias, self.inputs(features, control), self.first).split_with_sizes(self._widths, 1)
-        if hidden:
-            for weights in self._layer_weights():
-                hidden.append(self.activation.forward(hidden[-1]) @ weights)
-            f = f + hidden.pop()
-        return (f * f).sum(dim=1, keepdim=True) * -VALUE_SCALE, f, hidden

@@ -96,6 +96,8 @@ class Update(Settings):
     :param origin_prior: The weight of a penalty that keeps Q's peak at y = 0, u = 0 unless the data object.
     :param value_cap: Targets stop pushing Q down at this share of the return of paying the transition's own cost,
         plus the mean cost, over the discount's horizon (250 decisions or more). None sets no cap.
+    :param resume_search: The control step of a target starts where the last one for that transition ended, and
+        stays within the rate limit's reach. A single step from u stalls wherever Q has a narrow ridge.
     """
 
     method: Literal["td", "value_iteration", "policy_iteration"] = "td"
@@ -106,6 +108,7 @@ class Update(Settings):
     cut_traces: bool = True
     origin_prior: float = 0.01
     value_cap: float | None = 0.25
+    resume_search: bool = True
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, "td", "value_iteration", "policy_iteration")
@@ -116,6 +119,7 @@ class Update(Settings):
         check_choice("loss", self.loss, "relative", "squared")
         check_number("trace_decay", self.trace_decay, 0, 1)
         check_choice("cut_traces", self.cut_traces, True, False)
+        check_choice("resume_search", self.resume_search, True, False)
         check_number("origin_prior", self.origin_prior)
         if self.value_cap is not None:
             check_number("value_cap", self.value_cap, above=True)

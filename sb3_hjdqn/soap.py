@@ -9,8 +9,9 @@ from typing import Any
 
 import torch as th
 
-REFRESH_INTERVAL = 20
-LARGEST_ROTATED = 256  # rows or columns; a larger matrix gets plain Adam
+EARLY_STEPS = 200  # in which the covariances change fast
+EARLY_INTERVALS, INTERVALS = (1, 20), (4, 60)  # the steps between samples of the covariances, and between new bases
+LARGEST_ROTATED = 128  # rows or columns; a larger matrix gets plain Adam
 
 
 class Soap(th.optim.Optimizer):
@@ -18,56 +19,97 @@ class Soap(th.optim.Optimizer):
         self, params: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99), eps: float = 1e-9
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
+        self._packs: list[_Pack] = []
 
-    @th.no_grad()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # `load_state_dict` ends here too
+        self._packs = []
+
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            beta_1, beta_2 = group["betas"]
-            group["steps"] = steps = group.get("steps", 0) + 1
-            weights = [each for each in group["params"] if each.grad is not None]
-            states = [self.state[each] or self._start(each) for each in weights]
-            refresh = steps % REFRESH_INTERVAL == 0 or steps in (4, 10)
-            gradients = [
-                _rotated(each.grad, state, beta_2, refresh) for each, state in zip(weights, states, strict=True)
-            ]
+        self._packs += [_Pack(group["params"], self.state) for group in self.param_groups[len(self._packs) :]]
+        with th.inference_mode():
+            for group, pack in zip(self.param_groups, self._packs, strict=True):
+                beta_1, beta_2 = group["betas"]
+                group["steps"] = steps = group.get("steps", 0) + 1
+                sampling, refreshing = EARLY_INTERVALS if steps <= EARLY_STEPS else INTERVALS
+                blocks = [block for block in pack.blocks if block.weights.grad is not None]
+                if len(blocks) < len(pack.blocks):
+                    pack.work.zero_()
+                for block in blocks:
+                    if steps % sampling == 0:
+                        block.sample(beta_2**sampling)
+                    if steps % refreshing == 0 or steps in (4, 10):
+                        block.refresh()
+                    block.rotate_gradient()
+                pack.mean.lerp_(pack.work, 1 - beta_1)
+                pack.square.lerp_(pack.work.square_(), 1 - beta_2)
+                th.div(pack.mean, pack.square.sqrt().add_(group["eps"]), out=pack.work)
+                rate = group["lr"] * (1 - beta_2**steps) ** 0.5 / (1 - beta_1**steps)
+                for block in blocks:
+                    block.move(rate)
 
-            means, squares = [state["mean"] for state in states], [state["square"] for state in states]
-            th._foreach_lerp_(means, gradients, 1 - beta_1)
-            th._foreach_lerp_(squares, th._foreach_mul(gradients, gradients), 1 - beta_2)
-            sizes = th._foreach_sqrt(squares)
-            th._foreach_add_(sizes, group["eps"])
-            rate = group["lr"] * (1 - beta_2**steps) ** 0.5 / (1 - beta_1**steps)
-            for each, state, move in zip(weights, states, th._foreach_div(means, sizes), strict=True):
-                if "left" in state:
-                    each.addmm_(state["left"] @ move, state["right"].t(), alpha=-rate)
-                else:
-                    each.add_(move, alpha=-rate)
 
-    def _start(self, weights: th.Tensor) -> dict[str, th.Tensor]:
-        state = self.state[weights]
-        state.update(mean=th.zeros_like(weights), square=th.zeros_like(weights))
-        if weights.dim() == 2 and max(weights.shape) <= LARGEST_ROTATED:
+class _Pack:
+    """The moments of a group's weights in one vector each, so that Adam's arithmetic takes five calls in all."""
+
+    def __init__(self, parameters: list[th.Tensor], states: dict[Any, Any]) -> None:
+        sizes = [weights.numel() for weights in parameters]
+        self.mean, self.square, self.work = vectors = parameters[0].new_zeros(3, sum(sizes)).unbind()
+        self.blocks = [
+            _Block(weights, states[weights], *(part.view_as(weights) for part in parts))
+            for weights, *parts in zip(parameters, *(vector.split(sizes) for vector in vectors), strict=True)
+        ]
+
+
+class _Block:
+    """One weight tensor. `work` holds first its rotated gradient, and then its rotated move."""
+
+    def __init__(
+        self, weights: Any, state: dict[str, th.Tensor], mean: th.Tensor, square: th.Tensor, work: th.Tensor
+    ) -> None:
+        self.weights, self.state, self.work = weights, state, work
+        if state:
+            mean.copy_(state["mean"])
+            square.copy_(state["square"])
+        elif weights.dim() == 2 and max(weights.shape) <= LARGEST_ROTATED:
             for side, size in zip(("left", "right"), weights.shape, strict=True):
                 state[side] = th.eye(size).to(weights)
                 state[f"{side}_covariance"] = th.zeros_like(state[side])
-        return state
+        state.update(mean=mean, square=square)
+        self.is_rotated = "left" in state
+        if self.is_rotated:
+            self.left, self.right = state["left"], state["right"]
+            self.left_t, self.right_t = self.left.t(), self.right.t()
 
+    def sample(self, memory: float) -> None:
+        if self.is_rotated:
+            gradient, transposed = self.weights.grad, self.weights.grad.t()
+            self.state["left_covariance"].addmm_(gradient, transposed, beta=memory)
+            self.state["right_covariance"].addmm_(transposed, gradient, beta=memory)
 
-def _rotated(gradient: th.Tensor, state: dict[str, th.Tensor], memory: float, refresh: bool) -> th.Tensor:
-    """The gradient in the eigenbases, after it has joined the covariances."""
-    if "left" not in state:
-        return gradient
-    transposed = gradient.t()
-    state["left_covariance"].addmm_(gradient, transposed, beta=memory)
-    state["right_covariance"].addmm_(transposed, gradient, beta=memory)
-    if refresh:
-        left, right = (_eigenvectors(state[f"{side}_covariance"]) for side in ("left", "right"))
-        to_left, to_right = left.t() @ state["left"], state["right"].t() @ right
-        mean, square = to_left @ state["mean"] @ to_right, to_left.square() @ state["square"] @ to_right.square()
-        state.update(left=left, right=right, mean=mean, square=square)
-    return state["left"].t() @ gradient @ state["right"]
+    def refresh(self) -> None:
+        if self.is_rotated:
+            left, right = (_eigenvectors(self.state[f"{side}_covariance"]) for side in ("left", "right"))
+            to_left, to_right = left.t() @ self.left, self.right_t @ right
+            mean, square = self.state["mean"], self.state["square"]
+            mean.copy_(to_left @ mean @ to_right)
+            square.copy_(to_left.square() @ square @ to_right.square())
+            self.left.copy_(left)
+            self.right.copy_(right)
+
+    def rotate_gradient(self) -> None:
+        if self.is_rotated:
+            th.mm(self.left_t.mm(self.weights.grad), self.right, out=self.work)
+        else:
+            self.work.copy_(self.weights.grad)
+
+    def move(self, rate: float) -> None:
+        if self.is_rotated:
+            self.weights.addmm_(self.left.mm(self.work), self.right_t, alpha=-rate)
+        else:
+            self.weights.add_(self.work, alpha=-rate)
 
 
 def _eigenvectors(covariance: th.Tensor) -> th.Tensor:
     # An overflow must surface as a loss that is not finite, and not as an error in LAPACK.
-    return th.linalg.eigh(covariance.nan_to_num().cpu().double())[1].to(covariance).contiguous()
+    return th.linalg.eigh(covariance.nan_to_num().cpu().double())[1].to(covariance)

@@ -16,7 +16,7 @@ from stable_baselines3.common.save_util import load_from_pkl
 
 from sb3_hjdqn.buffers import HeldReplayBuffer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 File = str | Path | io.BufferedIOBase
 

@@ -84,7 +84,7 @@ def test_the_closed_form_gradient_equals_autograd(env, net_arch):
 
 @pytest.mark.parametrize(("shape", "kernel"), [((64,), 4), ((12, 12), 3), ((6, 6, 6), 2)])
 def test_the_encoder_computes_a_strided_convolution(shape, kernel):
-    encoder = ConvolutionalEncoder(2 * np.prod(shape), 5, "pca", grid_points(shape), channels=3)
+    encoder = ConvolutionalEncoder(2 * np.prod(shape), 5, "random", grid_points(shape), channels=3)
     fields = th.randn(4, 2, *shape)
     convolve = getattr(th.nn.functional, f"conv{len(shape)}d")
     maps = th.nn.functional.silu(

@@ -1,8 +1,10 @@
 import copy
+import gc
 import pickle
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 from helpers import diffusion, heat
 
@@ -111,3 +113,21 @@ def test_a_blow_up_raises_and_keeps_the_last_valid_state(growth):
 def test_thousands_of_environments_do_not_use_up_mpi_communicators():
     problem = heat()
     assert sum(len(PDEEnv(problem, cells=5).state) for _ in range(3000)) == 18_000
+
+
+@pytest.mark.parametrize("env_id", ["AllenCahn-v0", pytest.param("general", marks=pytest.mark.dolfinx)])
+def test_memory_stays_flat_over_a_hundred_thousand_steps(env_id):
+    def form(y, v, w):
+        from ufl import dx
+
+        return diffusion(y, v, w) + y * y.dx(0) * v * dx
+
+    env, sizes = PDEEnv(heat(form=form)) if env_id == "general" else gym.make(env_id), []
+    for steps in (1000, 100_000):
+        for step in range(steps):
+            if step % env.unwrapped.episode_steps == 0:
+                env.reset()
+            env.step(np.zeros(env.action_space.shape))
+        gc.collect()
+        sizes.append(psutil.Process().memory_info().rss)
+    assert sizes[1] - sizes[0] < 2e6  # 20 bytes a step

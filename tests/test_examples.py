@@ -3,9 +3,11 @@ import runpy
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 from sb3_hjdqn import HJDQN
+from sb3_hjdqn.experiments.cli import main
 
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -54,3 +56,27 @@ def test_the_snippets_of_a_page_run_in_order(page, briefly):
     for snippet in SNIPPET.findall(page.read_text()):
         exec(compile(snippet, page.name, "exec"), names)
     assert "env" in names
+
+
+def test_zermelos_boat_arrives_within_five_percent_of_the_least_time():
+    import zermelo
+
+    least = zermelo.least_time()
+    assert np.linalg.norm(zermelo.START + least * zermelo.WIND) == pytest.approx(least + zermelo.HARBOUR_RADIUS)
+    assert (
+        least <= zermelo.voyage_time(HJDQN("MlpPolicy", zermelo.Zermelo(), seed=0).learn(zermelo.STEPS)) < 1.05 * least
+    )
+
+
+def test_the_controlgym_wrapper_keeps_the_packages_costs_and_trains_from_the_command(briefly):
+    example = runpy.run_path(ROOT / "examples" / "controlgym_pdes.py")
+    env = gym.make("CG-Linear-v0")
+    controller, (observation, _), total = example["PackageLQR"](env), env.reset(seed=3), 0
+    for _ in range(99):  # the package's own sum leaves out the last step
+        action = controller.predict([observation])[0][0]
+        assert abs(action).max() < 1
+        observation, reward, *_ = env.step(action)
+        total += reward
+    assert env.step(action)[2:4] == (False, True) and total == pytest.approx(controller.lqr.run(seed=3), rel=1e-5)
+    for env_id, algo in [("CG-Linear-v0", "td3"), ("CG-Burgers-v0", "hjdqn")]:
+        assert main(f"--traceback train --env {env_id} --algo {algo} -n 20".split()) == 0

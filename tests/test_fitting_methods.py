@@ -6,7 +6,7 @@ from helpers import Scalar, everything_in
 from scipy.linalg import solve_discrete_are
 
 from sb3_hjdqn import HJDQN, PrioritizedReplayBuffer, Update
-from sb3_hjdqn.bellman import bellman_fit
+from sb3_hjdqn.bellman import Task, bellman_fit
 from sb3_hjdqn.buffers import Transition
 from sb3_hjdqn.experiments import score
 from sb3_hjdqn.policies import HJDQNPolicy
@@ -96,7 +96,8 @@ def test_the_lambda_return_mixes_the_n_step_returns_and_q_lambda_stops_at_explor
     update = Update(trace_decay=decay, cut_traces=cut_traces, loss="squared", value_cap=None)
     model = one_weight_model([(1, 5, 2, True), (2, -3, 4, False), (4, 7, 3, True)], gamma=gamma, update=update)
     batch = model.replay_buffer.draw(3, model.policy.q_net.reduce, None, update.trace_length)
-    errors = bellman_fit(model.policy, batch, update, gamma, False).errors.flatten().tolist()
+    with model.policy.q_net.fitting():
+        errors = bellman_fit(model.policy, batch, update, Task(gamma)).errors
     one, two, three = 5 + gamma * 2, 5 - gamma * 3 + gamma**2 * 4, 5 - gamma * 3 + gamma**2 * 7 + gamma**3 * 3
     tail = two if cut_traces else (1 - decay) * two + decay * three
     assert errors[0] + 1 == pytest.approx((1 - decay) * one + decay * tail)
@@ -138,4 +139,5 @@ def test_targets_push_q_down_no_further_than_the_cap(state, error):
     """The cost is 1 and so is its mean, so the cap is 0.25 · 250 · 2 = 125."""
     model = one_weight_model([(state, -1, -1000, False)], gamma=0.9)
     batch = model.replay_buffer.draw(1, model.policy.q_net.reduce)
-    assert bellman_fit(model.policy, batch, Update(loss="squared"), 0.9, False).errors.item() == pytest.approx(error)
+    with model.policy.q_net.fitting():
+        assert bellman_fit(model.policy, batch, Update(loss="squared"), Task(0.9)).errors == pytest.approx([error])

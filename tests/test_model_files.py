@@ -11,6 +11,7 @@ import pytest
 import torch as th
 from helpers import QUICK, everything_in
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from pde_envs import PDEEnv, rollout
 from sb3_hjdqn import HJDQN
@@ -36,6 +37,7 @@ def test_a_model_of_format_1_acts_and_trains_as_when_it_was_saved(policy, monkey
     np.testing.assert_allclose(model.q_values([0.5, 1.0], [[-4.0], [7.0]]), expected["q_values"], rtol=1e-4)
     model.load_replay_buffer(DATA / "replay_buffer_v1.pkl")
     assert everything_in(model.replay_buffer).rewards.sum() == pytest.approx(expected["stored_rewards"])
+    assert not model.update.resume_search and model.policy.q_net.encoder.misses_much
     updates = model._n_updates
     assert model.learn(20)._n_updates == updates + 10
 
@@ -96,8 +98,8 @@ def test_damaged_and_newer_files_are_refused_by_name(trained, saved, env, tmp_pa
     (tmp_path / "cut.zip").write_bytes(content[:-100])
     (tmp_path / "flipped.zip").write_bytes(content[:50_000] + bytes([content[50_000] ^ 1]) + content[50_001:])
     with zipfile.ZipFile(tmp_path / "newer.zip", "w") as archive:
-        archive.writestr("data", json.dumps({"format_version": 2}))
-    for name, message in [("cut", "damaged"), ("flipped", "damaged"), ("newer", "format version 2")]:
+        archive.writestr("data", json.dumps({"format_version": 99}))
+    for name, message in [("cut", "damaged"), ("flipped", "damaged"), ("newer", "format version 99")]:
         with pytest.raises(ValueError, match=f"{name}.zip .*{message}"):
             HJDQN.load(tmp_path / name)
     (tmp_path / "cut.pkl").write_bytes((DATA / "replay_buffer_v1.pkl").read_bytes()[:-50])
@@ -122,3 +124,28 @@ def test_a_failed_save_leaves_the_earlier_file_whole(saved, env, monkeypatch):
     with pytest.raises(ValueError, match="no longer finite"):
         model.save(saved)
     assert saved.read_bytes() == content and list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("algo", ["hjdqn", "td3"])
+def test_a_kill_during_a_save_of_the_command_leaves_the_earlier_file_whole(algo, tmp_path):
+    program = f"""
+import os, signal, torch
+from sb3_hjdqn.experiments.atomic_saves import atomic_saves
+from sb3_hjdqn.experiments.zoo import ALGOS
+model = ALGOS[{algo!r}]("MlpPolicy", "Pendulum-v1", buffer_size=10)
+torch.save = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+with atomic_saves():
+    model.save("model")
+"""
+    (tmp_path / "model.zip").write_text("the earlier file")
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -9
+    assert (tmp_path / "model.zip").read_text() == "the earlier file"
+
+
+def test_a_model_acts_as_before_with_its_saved_normalisation(tmp_path):
+    training = VecNormalize(make_vec_env("PDE-Lin1D-v0"))
+    model = HJDQN("PDECnnPolicy", training, **QUICK).learn(200)
+    model.save(tmp_path / "model")
+    training.save(tmp_path / "statistics.pkl")
+    restored = VecNormalize.load(tmp_path / "statistics.pkl", make_vec_env("PDE-Lin1D-v0"))
+    assert score(HJDQN.load(tmp_path / "model"), restored) == score(model, gym.make("PDE-Lin1D-v0"))

@@ -28,36 +28,6 @@ def test_linear_steps_superpose(env_id):
     check()
 
 
-def solved_by_dolfinx(problem, pde, controls):
-    """The states by DOLFINx's own Newton solver, on the weak form of the whole time step."""
-    from types import SimpleNamespace
-
-    import ufl
-    from dolfinx import fem, mesh
-    from dolfinx.fem.petsc import NonlinearProblem
-
-    from pde_envs.assembly.compiler import compiled
-    from pde_envs.assembly.meshes import build_mesh
-
-    domain = build_mesh(problem.mesh).mesh
-    space, dimension = fem.functionspace(domain, ("Lagrange", problem.degree)), domain.topology.dim
-    order = np.lexsort(space.tabulate_dof_coordinates().round(9).T)
-    y, before, source, v = fem.Function(space), fem.Function(space), fem.Function(space), ufl.TestFunction(space)
-    w = SimpleNamespace(x=ufl.SpatialCoordinate(domain), nu=problem.nu, t=fem.Constant(domain, 0.0))
-    form = ((y - before) / problem.dt - source) * v * ufl.dx + problem.form(y, v, w)
-    walls = fem.locate_dofs_topological(space, dimension - 1, mesh.exterior_facet_indices(domain.topology))
-    conditions = [] if problem.dirichlet is None else [fem.dirichletbc(problem.dirichlet, walls, space)]
-    options = {"snes_rtol": 1e-14, "snes_atol": 1e-13, "snes_stol": 1e-14, "ksp_type": "preonly", "pc_type": "lu"}
-    solver = compiled(
-        lambda **jit: NonlinearProblem(form, y, bcs=conditions, petsc_options_prefix="o_", petsc_options=options, **jit)
-    )
-    y.interpolate(problem.initial_state)
-    for step, control in enumerate(controls, start=1):
-        before.x.array[:], source.x.array[order], w.t.value = y.x.array, control @ pde.actuator_profiles, step * pde.dt
-        solver.solve()
-        yield y.x.array[order]
-
-
 def problem_named(name):
     import ufl
 
@@ -92,6 +62,8 @@ def problem_named(name):
     ],
 )
 def test_every_stepper_agrees_with_dolfinx_at_every_step(name, path):
+    from dolfinx_peer import DolfinxStepper
+
     problem = problem_named(name)
     pde = pickle.loads(pickle.dumps(PDEEnv(problem)))
     nonlinearity = pde.operators.nonlinearity
@@ -100,7 +72,7 @@ def test_every_stepper_agrees_with_dolfinx_at_every_step(name, path):
     )
     controls = np.random.default_rng(0).uniform(-5, 5, (pde.episode_steps, *pde.action_space.shape))
     states = rollout(ControlSequence(controls), pde).states[1:]
-    np.testing.assert_allclose(states, list(solved_by_dolfinx(problem, pde, controls)), rtol=0, atol=1e-8)
+    np.testing.assert_allclose(states, list(map(DolfinxStepper(problem, 1e-14).step, controls)), rtol=0, atol=1e-8)
 
 
 @pytest.mark.dolfinx

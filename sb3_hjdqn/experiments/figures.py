@@ -72,9 +72,7 @@ def states(runs: Runs) -> Figure:
         axes[0, 0].set_ylabel("position $x$")
     else:
         snapshots, surface = [0, steps // 10, steps // 4, steps // 2, steps], Surface(operators)
-        figure, axes = panels(
-            len(runs), len(snapshots), 2.15 * min(surface.aspect, 1) ** 0.6, sharex=True, sharey=True
-        )
+        figure, axes = panels(len(runs), len(snapshots), 2.15 * min(surface.aspect, 1) ** 0.6, sharex=True, sharey=True)
         for row, (name, run) in zip(axes, runs.items(), strict=True):
             for panel, step in zip(row, snapshots, strict=True):
                 image = surface.draw(panel, _at(run, step), limit)

@@ -5,6 +5,7 @@ import shutil
 import signal
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -79,6 +80,9 @@ class Manager(ExperimentManager):
         if hyperparams.get("noise_type", "") is None:  # the zoo's tuner can choose this, and its trainer then fails
             for key in ("noise_type", "noise_std"):
                 hyperparams.pop(key, None)
+        if self.continue_training and Path(self.trained_agent).with_suffix("").joinpath("vecnormalize.pkl").exists():
+            # The zoo loads these statistics whatever the file says, but saves them only if it asks for them.
+            hyperparams["normalize"] = saved["normalize"] = hyperparams.get("normalize") or True
         if self.n_timesteps > 0:
             hyperparams["n_timesteps"] = saved["n_timesteps"] = self.n_timesteps
         check_keys(

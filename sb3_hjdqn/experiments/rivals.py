@@ -1,5 +1,6 @@
 """SB3's DDPG, TD3 and SAC, with the aids of HJDQN that suit any algorithm. Their updates are SB3's own."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ class Aided(OffPolicyAlgorithm):
         self.hold, self.learning_rate_decay = hold, learning_rate_decay
         self.reward_scale, self._scales_are_due = 1.0, scaling
         set_up = kwargs.pop("_init_setup_model", True)
+        kwargs["policy_kwargs"] = dict(kwargs.get("policy_kwargs") or {})  # SAC would write into the caller's
         super().__init__(*args, _init_setup_model=False, **kwargs)  # type: ignore[call-arg]
         if scaling and self.env is not None:
             points, size = read(self.env, "observation_coordinates"), spaces.flatdim(self.observation_space)
@@ -59,6 +61,7 @@ class Aided(OffPolicyAlgorithm):
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         self._held_rewards: list[NDArray[Any]] = []
+        self._longest_hold = 0
         return super()._setup_learn(*args, **kwargs)
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -73,6 +76,10 @@ class Aided(OffPolicyAlgorithm):
         self._held_rewards.append(reward if normaliser is None else normaliser.get_original_reward())
         if len(self._held_rewards) < self.hold and not dones.any():  # SB3's buffer stores all environments at once
             return
+        self._longest_hold = max(self._longest_hold, len(self._held_rewards))
+        terminated = any(done and not info.get("TimeLimit.truncated") for done, info in zip(dones, infos, strict=True))
+        if len(self._held_rewards) < self._longest_hold and not terminated:  # as HJDQN ignores a hold cut short
+            replay_buffer = SimpleNamespace(add=lambda *_: None)
         reward, self._held_rewards = np.sum(self._held_rewards, axis=0) / self.reward_scale, []
         if normaliser is not None:
             normaliser.old_reward = reward
@@ -110,13 +117,13 @@ class Aided(OffPolicyAlgorithm):
         return [*super()._excluded_save_params(), "_held_rewards", "_held_action"]
 
 
-class DDPG(Aided, sb3.DDPG):  # type: ignore[misc]
+class DDPG(Aided, sb3.DDPG):
     pass
 
 
-class TD3(Aided, sb3.TD3):  # type: ignore[misc]
+class TD3(Aided, sb3.TD3):
     pass
 
 
-class SAC(Aided, sb3.SAC):  # type: ignore[misc]
+class SAC(Aided, sb3.SAC):
     pass

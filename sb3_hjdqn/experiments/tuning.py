@@ -1,8 +1,11 @@
-"""Optuna's search spaces for HJDQN, in the form that rl-zoo3 asks for."""
+"""Optuna's search spaces for HJDQN and its rivals, in the form that rl-zoo3 asks for."""
 
 from typing import Any
 
+import numpy as np
 import optuna
+from stable_baselines3.common.noise import NormalActionNoise
+from torch import nn
 
 
 def sample_hjdqn(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
@@ -36,17 +39,28 @@ def convert_published(sampled_params: dict[str, Any]) -> dict[str, Any]:
     return dict(sampled_params)
 
 
-def sample_aided(algo: str, trial: optuna.Trial, *_: Any) -> dict[str, Any]:
-    """For DDPG, TD3 and SAC with `scaling`. The zoo's own spaces have no hold, and end below the best τ."""
-    trial.suggest_float("learning_rate", 3e-4, 6e-3, log=True)
-    trial.suggest_float("tau", 0.01, 0.3, log=True)
-    trial.suggest_float("one_minus_gamma", 0.005, 0.1, log=True)
-    trial.suggest_int("hold", 2, 10, log=True)
-    trial.suggest_categorical("width", [64, 128])
+def sample_aided(algo: str, trial: optuna.Trial, n_actions: int, *_: Any) -> dict[str, Any]:
+    """For DDPG, TD3 and SAC with `scaling`. The zoo's own spaces have no hold, and their τ and rates are too low."""
+    trial.suggest_float("learning_rate", 5e-4, 4e-3, log=True)
+    trial.suggest_float("tau", 0.01, 0.15, log=True)
+    trial.suggest_float("one_minus_gamma", 0.005, 0.06, log=True)
+    trial.suggest_int("hold", 2, 8, log=True)
+    trial.suggest_categorical("width", [64, 128, 256])
+    trial.suggest_categorical("activation", ["ReLU", "SiLU"])
     if algo == "sac":
-        trial.suggest_float("entropy_per_action", -5, -0.5)
+        trial.suggest_int("target_entropy", -5 * n_actions, -n_actions)
     else:
-        trial.suggest_float("noise_std", 0.03, 0.4, log=True)
+        trial.suggest_float("noise_std", 0.04, 0.3, log=True)
     if algo == "td3":
-        trial.suggest_float("target_policy_noise", 0.005, 0.2, log=True)
-    return convert_aided(trial.params)
+        trial.suggest_float("target_policy_noise", 0.005, 0.1, log=True)
+    hyperparams = convert_aided(trial.params)
+    if algo != "sac":
+        sigma = np.full(n_actions, hyperparams.pop("noise_std"))
+        hyperparams["action_noise"] = NormalActionNoise(0 * sigma, sigma)
+    return hyperparams
+
+
+def convert_aided(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    hyperparams = convert_hjdqn(sampled_params)
+    width, activation = hyperparams.pop("width"), getattr(nn, hyperparams.pop("activation"))
+    return hyperparams | {"policy_kwargs": {"net_arch": [width, width], "activation_fn": activation}}

@@ -13,6 +13,7 @@ from rl_zoo3.utils import ALGOS, StoreDict
 import pde_envs  # noqa: F401  (registers the environments)
 from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments import rivals, tuning
+from sb3_hjdqn.experiments.atomic_saves import atomic_saves
 from sb3_hjdqn.experiments.manager import Interrupted, Manager
 
 ALGOS.update({"hjdqn": HJDQN, "hjdqn-published": PublishedHJDQN})
@@ -73,6 +74,7 @@ def run(command: str, flags: list[str]) -> int:
     with (
         patch.object(sys, "argv", [f"hjdqn {command}", *flags]),
         patch.multiple(module, ExperimentManager=Manager, StoreDict=StoreDictOrWords),
+        atomic_saves(),
     ):
         try:
             getattr(module, command)()

@@ -1,0 +1,54 @@
+"""Tune DDPG, TD3 and SAC with one Optuna budget, and write `hyperparams/`: `python benchmarks/tune_rivals.py`."""
+
+import contextlib
+import io
+from pathlib import Path
+
+import gymnasium as gym
+import optuna
+from harness import ENVIRONMENTS, arguments, run_all, table
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from pde_envs.optimal import optimum
+from sb3_hjdqn.experiments import zoo
+
+HYPERPARAMS = Path(__file__).parents[1] / "hyperparams"
+MARK = "\n# Written by benchmarks/tune_rivals.py"
+START = {"learning_rate": 2e-3, "tau": 0.05, "one_minus_gamma": 0.03, "hold": 4, "width": 256, "activation": "ReLU"}
+START |= {"noise_std": 0.1, "target_policy_noise": 0.03}
+
+
+def tune(algo, env_id, trials, folder):
+    """The cost ratio of each trial, and the best trial's parameters."""
+    env, journal, name = gym.make(env_id), f"{folder}/tuning.log", f"{algo} {env_id}"
+    storage = JournalStorage(JournalFileBackend(journal))
+    study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
+    if not study.trials:
+        study.enqueue_trial(START | {"target_entropy": -3 * env.action_space.shape[0]})
+    flags = f"--algo {algo} --env {env_id} --optimize --max-total-trials {trials} --n-startup-trials 4 --pruner none"
+    flags += " --n-evaluations 1 --eval-episodes 1 --no-optim-plots --verbose 0 --device cpu"
+    with contextlib.redirect_stdout(io.StringIO()):
+        zoo.run("train", [*flags.split(), "--storage", journal, "--study-name", name, "--log-folder", f"{folder}/logs"])
+    best = optimum(env).trajectory.cost
+    return [-trial.value / best for trial in study.trials if trial.value is not None], study.best_params
+
+
+def entry(env_id, params):
+    params = dict(params)
+    width, activation = params.pop("width"), params.pop("activation")
+    lines = ["<<: *start", f"gamma: {1 - params.pop('one_minus_gamma'):.4f}"]
+    lines += [f"{name}: {value:.3g}" for name, value in params.items()]
+    network = f"net_arch=[{width}, {width}], activation_fn=nn.{activation}, optimizer_kwargs=dict(fused=True)"
+    return "\n  ".join([f"\n{env_id}:", *lines, f"policy_kwargs: dict({network})"]) + "\n"
+
+
+if __name__ == "__main__":
+    options = arguments(__doc__, trials=10, algos=["td3", "ddpg", "sac"])
+    jobs = [(algo, env, options.trials, str(options.results)) for algo in options.algos for env in ENVIRONMENTS]
+    results = {job[:2]: result for job, result in run_all(tune, jobs, "tuning", options).items()}
+    for algo in options.algos:
+        path = HYPERPARAMS / f"{algo}.yml"
+        entries = "".join(entry(env, results[algo, env][1]) for env in ENVIRONMENTS)
+        path.write_text(f"{path.read_text().split(MARK)[0]}{MARK}: the best of {options.trials} trials.\n{entries}")
+    rows = [[*key, " ".join(f"{ratio:.3f}" for ratio in ratios)] for key, (ratios, _) in results.items()]
+    table(["Algorithm", "Problem", "Cost ratio of each trial"], rows)

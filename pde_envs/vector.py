@@ -1,0 +1,54 @@
+"""Many copies of one problem as a Stable-Baselines3 `VecEnv`, solved as one batch."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from pde_envs.env import PDEEnv
+from pde_envs.errors import finite_array
+from pde_envs.trajectory import pde_of
+
+
+class PDEVecEnv(DummyVecEnv):
+    """Gives the trajectories of a `DummyVecEnv`, faster. For episode statistics, wrap it in `VecMonitor`.
+
+    A step that fails in any environment raises `SolverError`, and leaves every state as it was.
+
+    :param env: A registered name, or a `PDEEnv` without wrappers, which is copied.
+    :param options: Those of `gym.make`, for a name.
+    """
+
+    envs: list[Any]
+
+    def __init__(self, env: str | PDEEnv, n_envs: int, **options: Any) -> None:
+        if not isinstance(n_envs, int | np.integer) or n_envs < 1:
+            raise ValueError(f"n_envs must be a whole number of at least 1, not {n_envs!r}")
+        if isinstance(env, str):
+            env = pde_of(gym.make(env, **options))
+        elif not isinstance(env, PDEEnv) or options:
+            raise ValueError("PDEVecEnv takes a name with options, or a bare PDEEnv: a batch would bypass wrappers")
+        # The copies share the operators and their factorisation.
+        shared = {id(part): part for part in (env.operators, env.stepper, env.spec)}
+        super().__init__([lambda: copy.deepcopy(env, dict(shared))] * n_envs)
+        for each in self.envs:
+            each.np_random = np.random.default_rng()  # or they would all draw the same starts
+
+    def step_wait(self) -> Any:
+        envs, first = self.envs, self.envs[0]
+        controls = first.clipped(finite_array("actions", self.actions, (len(envs), *first.action_space.shape)))
+        costs = first.dt * first.operators.cost(np.array([env.state for env in envs]), controls)
+        states = np.array([env.disturbed_state() for env in envs])
+        states = first.solve(states, controls, np.array([env.steps_taken + 1 for env in envs]) * first.dt)
+        observations, rewards, terminated, truncated, infos = zip(
+            *map(PDEEnv.accept, envs, controls, costs.tolist(), states), strict=True
+        )
+        batch = np.array(observations)
+        for index, info in enumerate(infos):
+            info["TimeLimit.truncated"] = truncated[index] and not terminated[index]
+            if truncated[index]:
+                info["terminal_observation"] = observations[index]
+                batch[index], self.reset_infos[index] = envs[index].reset()
+        return batch, np.array(rewards, np.float32), np.array(truncated), list(infos)
