@@ -19,23 +19,21 @@ class Soap(th.optim.Optimizer):
         self, params: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99), eps: float = 1e-9
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
-        self._packs: list[_Pack] = []
+        self._packs: dict[int, _Pack] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # `load_state_dict` ends here too
-        self._packs = []
+        self._packs = {}
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        self._packs += [_Pack(group["params"], self.state) for group in self.param_groups[len(self._packs) :]]
         with th.inference_mode():
-            for group, pack in zip(self.param_groups, self._packs, strict=True):
+            for index, group in enumerate(self.param_groups):
+                if (pack := self._pack(index)) is None:
+                    continue
                 beta_1, beta_2 = group["betas"]
                 group["steps"] = steps = group.get("steps", 0) + 1
                 sampling, refreshing = EARLY_INTERVALS if steps <= EARLY_STEPS else INTERVALS
-                blocks = [block for block in pack.blocks if block.weights.grad is not None]
-                if len(blocks) < len(pack.blocks):
-                    pack.work.zero_()
-                for block in blocks:
+                for block in pack.blocks:
                     if steps % sampling == 0:
                         block.sample(beta_2**sampling)
                     if steps % refreshing == 0 or steps in (4, 10):
@@ -45,15 +43,25 @@ class Soap(th.optim.Optimizer):
                 pack.square.lerp_(pack.work.square_(), 1 - beta_2)
                 th.div(pack.mean, pack.square.sqrt().add_(group["eps"]), out=pack.work)
                 rate = group["lr"] * (1 - beta_2**steps) ** 0.5 / (1 - beta_1**steps)
-                for block in blocks:
+                for block in pack.blocks:
                     block.move(rate)
+
+    def _pack(self, index: int) -> "_Pack | None":
+        """Of the group's weights that have a gradient."""
+        parameters = [weights for weights in self.param_groups[index]["params"] if weights.grad is not None]
+        if not parameters:
+            return None
+        if index not in self._packs or self._packs[index].identities != list(map(id, parameters)):
+            with th.inference_mode(False), th.no_grad():  # the state must stay writable elsewhere
+                self._packs[index] = _Pack(parameters, self.state)
+        return self._packs[index]
 
 
 class _Pack:
     """The moments of a group's weights in one vector each, so that Adam's arithmetic takes five calls in all."""
 
     def __init__(self, parameters: list[th.Tensor], states: dict[Any, Any]) -> None:
-        sizes = [weights.numel() for weights in parameters]
+        self.identities, sizes = list(map(id, parameters)), [weights.numel() for weights in parameters]
         self.mean, self.square, self.work = vectors = parameters[0].new_zeros(3, sum(sizes)).unbind()
         self.blocks = [
             _Block(weights, states[weights], *(part.view_as(weights) for part in parts))

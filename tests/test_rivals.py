@@ -8,7 +8,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hjdqn.experiments import rivals
 
-SMALL = {"learning_starts": 20, "batch_size": 8, "buffer_size": 100, "seed": 0, "policy_kwargs": {"net_arch": [8]}}
+SMALL = {
+    "learning_starts": 20,
+    "batch_size": 8,
+    "buffer_size": 100,
+    "seed": 0,
+}
 
 
 @pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC"])
@@ -36,6 +41,7 @@ def test_scaling_gives_features_and_rewards_of_size_one_and_survives_saving(name
     stored = th.tensor(model.replay_buffer.observations[:10, 0])
     for network in (model.actor, model.critic, model.critic_target):
         assert network.features_extractor(stored)[:, 0].square().mean().item() == pytest.approx(1, rel=1e-3)
+        th.testing.assert_close(network.features_extractor(stored), model.actor.features_extractor(stored))
     assert abs(model.replay_buffer.rewards[:10]).mean() == pytest.approx(1) and model.reward_scale > 1
     assert model.actor.optimizer.param_groups[0]["lr"] == 0
     model.save(tmp_path / "model")

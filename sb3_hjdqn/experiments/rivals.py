@@ -49,7 +49,6 @@ class Aided(OffPolicyAlgorithm):
         self.hold, self.learning_rate_decay = hold, learning_rate_decay
         self.reward_scale, self._scales_are_due = 1.0, scaling
         set_up = kwargs.pop("_init_setup_model", True)
-        kwargs["policy_kwargs"] = dict(kwargs.get("policy_kwargs") or {})  # SAC would write into the caller's
         super().__init__(*args, _init_setup_model=False, **kwargs)  # type: ignore[call-arg]
         if scaling and self.env is not None:
             points, size = read(self.env, "observation_coordinates"), spaces.flatdim(self.observation_space)
@@ -96,9 +95,10 @@ class Aided(OffPolicyAlgorithm):
         buffer = self.replay_buffer
         stored = buffer.observations[: buffer.size()].reshape(buffer.size() * self.n_envs, *buffer.obs_shape)
         observations = buffer._normalize_obs(stored[defaults.sample_of(len(stored))], self._vec_normalize_env)
-        for module in self.policy.modules():
-            if isinstance(module, Projection):
-                module.calibrate(buffer.to_torch(observations).float().flatten(1))
+        first, *others = (module for module in self.policy.modules() if isinstance(module, Projection))
+        first.calibrate(buffer.to_torch(observations).float().flatten(1))
+        for projection in others:  # a second calibration could choose other signs
+            projection.load_state_dict(first.state_dict())
         if self._vec_normalize_env is None or not self._vec_normalize_env.norm_reward:
             self.reward_scale = float(abs(buffer.rewards[: buffer.size()]).mean()) or 1.0
             buffer.rewards /= self.reward_scale
