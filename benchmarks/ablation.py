@@ -53,7 +53,7 @@ def measure(variant, env_id, seed, steps):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=3, steps=5000, variants=list(VARIANTS))
+    options = arguments(__doc__, seeds=2, steps=5000, variants=list(VARIANTS))
     seeds = range(options.seeds)  # they inform the defaults, so they are not the seeds of the results
     jobs = [(name, env, seed, options.steps) for seed in seeds for name in options.variants for env in ENVIRONMENTS]
     results = run_all(measure, jobs, "ablation", options)

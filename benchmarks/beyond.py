@@ -52,7 +52,7 @@ def measure(env_id, algo, seed):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=3, envs=[*ENVIRONMENTS, "Zermelo"], algos=["hjdqn", "td3"])
+    options = arguments(__doc__, seeds=2, envs=[*ENVIRONMENTS, "Zermelo"], algos=["hjdqn", "td3"])
     cells = [(env, algo) for env in options.envs for algo in options.algos if (env, algo) != ("Zermelo", "td3")]
     seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
     results, rows = run_all(measure, [(*cell, seed) for cell in cells for seed in seeds], "beyond", options), []
