@@ -158,3 +158,12 @@ def test_names_and_errors_stay_text():
     assert [row["status"] for row in rows()] == ["failed", "finished", "unfinished"]
     assert (rows()[0]["env"], rows()[0]["error"][:2]) == ("'-1+cmd", "'=")
     assert "<script>" not in Path("out/index.html").read_text()
+
+
+def test_a_result_of_format_1_is_found_under_its_digest_and_tabulated():
+    content = (Path(__file__).parent / "data" / "result_v1.json").read_text()
+    run, folder = Run(**json.loads(content)["settings"]), Path("out/runs/hjdqn/PDE-Lin1D-v0_seed0_6a69dcbbb2")
+    folder.mkdir(parents=True)
+    (folder / "result.json").write_text(content)
+    write_results([run], [run.stored_result(Path("out"))], Path("out"))
+    assert float(rows()[0]["cost_ratio"]) == pytest.approx(1.595108)

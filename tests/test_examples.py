@@ -1,7 +1,9 @@
 import re
 import runpy
+import sys
 from pathlib import Path
 
+import dask
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -48,7 +50,7 @@ def test_the_demo_prints_three_costs_and_draws_them(briefly, capsys):
 @pytest.mark.dolfinx
 @pytest.mark.parametrize(
     "page",
-    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()],
+    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "gym.make(" in page.read_text()],
     ids=lambda page: page.name,
 )
 def test_the_snippets_of_a_page_run_in_order(page, briefly):
@@ -56,6 +58,25 @@ def test_the_snippets_of_a_page_run_in_order(page, briefly):
     for snippet in SNIPPET.findall(page.read_text()):
         exec(compile(snippet, page.name, "exec"), names)
     assert "env" in names
+
+
+def test_the_slurm_snippet_runs_a_comparison_through_a_stand_in_for_sbatch(tmp_path, monkeypatch):
+    scripts = {"sbatch": 'cp "$1" job; sh job >job.log 2>&1 & echo $!', "scancel": "true"}
+    scripts["hjdqn"] = (
+        f'"{sys.executable}" -m sb3_hjdqn.experiments.cli "$@" --seeds 1 --algos td3 -n 8 --envs PDE-Lin1D-v0'
+    )
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.chdir(tmp_path)
+    (snippet,) = SNIPPET.findall((ROOT / "docs" / "clusters.md").read_text())
+    loopback = {"scheduler-options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}}
+    loopback["worker-extra-args"] = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in loopback.items()}):
+        exec(snippet, {})
+    assert "td3,PDE-Lin1D-v0,0,finished" in Path("comparison/results.csv").read_text()
+    assert "#SBATCH --cpus-per-task=8" in Path("job").read_text()
 
 
 def test_zermelos_boat_arrives_within_five_percent_of_the_least_time():

@@ -27,17 +27,20 @@ def saved(trained, tmp_path):
     return tmp_path / "model.zip"
 
 
-@pytest.mark.parametrize("policy", ["PDECnnPolicy", "MlpPolicy", "QuadraticPolicy"])
-def test_a_model_of_format_1_acts_and_trains_as_when_it_was_saved(policy, monkeypatch):
+@pytest.mark.parametrize(
+    ("policy", "version"), [("PDECnnPolicy", 1), ("MlpPolicy", 1), ("QuadraticPolicy", 1), ("PDECnnPolicy", 2)]
+)
+def test_a_model_of_each_format_acts_and_trains_as_when_it_was_saved(policy, version, monkeypatch):
     monkeypatch.setitem(HJDQN.policy_aliases[policy].options, "features", 7)  # a later change of default
-    expected = json.loads((DATA / "models_v1.json").read_text())[policy]
+    expected = json.loads((DATA / f"models_v{version}.json").read_text())[policy]
     env = PDEEnv(DATA / "operators_v1.npz")
-    model = HJDQN.load(DATA / f"{policy}_v1.zip", env)
+    model = HJDQN.load(DATA / f"{policy}_v{version}.zip", env)
     np.testing.assert_allclose(rollout(model, env, steps=5, seed=0).controls[:, 0], expected["controls"], atol=0.02)
     np.testing.assert_allclose(model.q_values([0.5, 1.0], [[-4.0], [7.0]]), expected["q_values"], rtol=1e-4)
     model.load_replay_buffer(DATA / "replay_buffer_v1.pkl")
-    assert everything_in(model.replay_buffer).rewards.sum() == pytest.approx(expected["stored_rewards"])
-    assert not model.update.resume_search and model.policy.q_net.encoder.misses_much
+    if version == 1:
+        assert everything_in(model.replay_buffer).rewards.sum() == pytest.approx(expected["stored_rewards"])
+    assert (model.update.resume_search, model.policy.q_net.encoder.misses_much) == (version > 1, version == 1)
     updates = model._n_updates
     assert model.learn(20)._n_updates == updates + 10
 
