@@ -4,9 +4,13 @@ pip install --no-deps controlgym    # it pins old releases of Gymnasium and NumP
 hjdqn train --env CG-Linear-v0 --gym-packages examples.controlgym_pdes
 """
 
-import controlgym
+import warnings
+
 import gymnasium as gym
 import numpy as np
+
+with warnings.catch_warnings():  # its import turns every warning into an error
+    import controlgym
 
 
 class ControlGym(gym.Env):

@@ -126,7 +126,8 @@ class HJDQN(OffPolicyAlgorithm):
         self.lipschitz_constant, self.dt = lipschitz_constant, dt
         self.hold = defaults.PROBE_HOLD if hold is None else hold
         self.learning_rate_decay = learning_rate_decay
-        vars(self).update(control_step=control_step, update=update, exploration=exploration)  # see `_setup_model`
+        # As given, or as `load` restores them. `_setup_model` turns them into their classes.
+        vars(self).update(control_step=control_step, update=update, exploration=exploration)
         self.env_dt = None if self.env is None else read_dt(self.env)
         self.geometry = {} if self.env is None else read_geometry(self.env)
         self._experience = 0  # environment steps over all calls of `learn`

@@ -82,11 +82,10 @@ class HJDQNPolicy(BasePolicy):
         states = batch.reduced[: len(batch.controls)]
         with th.no_grad():
             if self.is_calibrated:
-                self.q_net.add_modes(states)
+                self.q_net.add_modes(states, self.q_net_target)
             else:
                 self.q_net.calibrate(states, batch.controls, batch.rewards, batch.steps)
-        lagging = dict(self.q_net_target.named_parameters()) if self.is_calibrated else {}
-        self.q_net_target.load_state_dict(self.q_net.state_dict() | lagging)
+                self.q_net_target.load_state_dict(self.q_net.state_dict())
         self.is_calibrated = True
 
     def update_target(self, tau: float) -> None:

@@ -1,7 +1,7 @@
 """Q-networks. Each is `z = encode(reduce(y))` and then `q(z, u)`, so that ∇uQ touches only the last part."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import torch as th
 from gymnasium import spaces
@@ -36,8 +36,8 @@ class QNetwork(nn.Module):
     def calibrate(self, observations: th.Tensor, controls: th.Tensor, rewards: th.Tensor, steps: th.Tensor) -> None:
         """Fix the scales, once, from the first transitions."""
 
-    def add_modes(self, observations: th.Tensor) -> None:
-        """Let unused features follow what later data show."""
+    def add_modes(self, observations: th.Tensor, twin: Self) -> None:
+        """Let unused features follow what later data show, here and in `twin`."""
 
     def reduce(self, observations: th.Tensor) -> th.Tensor:
         """The part of the encoder that only `calibrate` and `add_modes` change."""
@@ -135,8 +135,10 @@ class ScaledNetwork(QNetwork):
         self.steps_per_decision.copy_(steps.median())
         self.reward_scale.fill_(((rates - self.reward_baseline).abs().mean() * self.steps_per_decision).item() or 1)
 
-    def add_modes(self, observations: th.Tensor) -> None:
+    def add_modes(self, observations: th.Tensor, twin: Self) -> None:
         self.encoder.add_modes(observations)
+        twin.encoder.basis.copy_(self.encoder.basis)
+        twin.encoder.misses_much = self.encoder.misses_much
 
     def reduce(self, observations: th.Tensor) -> th.Tensor:
         return self.encoder.reduce(observations)

@@ -62,7 +62,7 @@ def test_the_published_settings_differ_by_problem():
 
 def test_a_conf_file_as_people_type_it_wins_and_its_env_kwargs_reach_evaluation():
     text = "PDE-Lin1D-v0:\n  policy: MlpPolicy\n  n_timesteps: 2e2\n  learning_rate: 1e-3\n  buffer_size: 1e4\n"
-    text += "  learning_starts: 100\n  frame_stack: 2\n  update: {residual: 2.5e-1}\n  env_kwargs: {horizon: 1e-1}\n"
+    text += "  learning_starts: '100'\n  frame_stack: 2\n  update: {residual: 2.5e-1}\n  env_kwargs: {horizon: 1e-1}\n"
     Path("mine.yml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     hjdqn("train --conf-file mine.yml --eval-freq 100 --save-freq 100")
     model = HJDQN.load(MODEL)
@@ -131,6 +131,7 @@ def test_an_interrupted_run_is_finished_from_its_checkpoint(number):
         ("train --env-kwargs dt=0.1", "key:value"),
         ("train -params lerning_rate:0.1", "'lerning_rate' .* did you mean 'learning_rate'"),
         ("train --conf-file missing.yml", "missing.yml"),
+        (f"train --conf-file {Path(__file__).parents[1] / 'LICENSE'}", "ends in .yml"),
         ("enjoy --env AllenCahn-v0", "folder was not found"),
     ],
 )

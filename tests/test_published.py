@@ -87,3 +87,9 @@ def test_the_noise_and_the_first_control_have_the_size_sigma_in_physical_units()
     model = PublishedHJDQN("MlpPolicy", env, sigma=2.0, lipschitz_constant=1e-3, gradient_steps=0, seed=0).learn(600)
     first, second = everything_in(model.replay_buffer).controls.view(300, 2, 3).unbind(1)
     assert (first.std(), (second - first).std()) == pytest.approx((2, 2), rel=0.1)
+
+
+def test_the_targets_batch_statistics_lag_like_its_weights(env):
+    policy = PublishedHJDQN("PDECnnPolicy", env, batch_size=8, tau=1e-5, seed=0).learn(20).policy
+    online, target = (net.rest[0].running_mean.abs().max() for net in (policy.q_net, policy.q_net_target))
+    assert target < 1e-3 * online

@@ -104,6 +104,11 @@ def test_later_data_add_the_modes_that_the_first_lacked_and_change_no_other():
     th.testing.assert_close(later @ directions @ directions.T, later, atol=1e-4, rtol=0)
 
 
+def test_the_target_network_gets_the_later_modes_too(trained):
+    online, target = trained.policy.q_net.encoder, trained.policy.q_net_target.encoder
+    assert online.basis.any(dim=0).sum() == 28 and th.equal(online.basis, target.basis)
+
+
 def test_the_learned_correction_applies_where_the_modes_are_too_few():
     projection = Projection(80, 32, "pca", field_size=80)
     projection.calibrate(states_of_rank(80, 1.0))

@@ -14,7 +14,7 @@ ZOO_KEYS = {
     *("n_timesteps", "n_envs", "normalize", "frame_stack", "noise_type", "noise_std", "callback"),
     *("env_kwargs", "monitor_kwargs", "env_wrapper", "vec_env_wrapper"),
 }
-SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def packaged_file(algo: str, env_id: str) -> str | None:
@@ -30,12 +30,12 @@ def packaged_file(algo: str, env_id: str) -> str | None:
 
 
 def with_numbers(value: Any) -> Any:
-    """YAML takes `1e-3` for a string. Whole numbers such as `1e6` become integers, since they are counts."""
+    """YAML takes `1e-3` for a string, as it does a quoted number. Whole ones become integers, since they are counts."""
     if isinstance(value, dict):
         return type(value)((key, with_numbers(item)) for key, item in value.items())
     if isinstance(value, list):
         return [with_numbers(item) for item in value]
-    if isinstance(value, str) and SCIENTIFIC.fullmatch(value):
+    if isinstance(value, str) and NUMBER.fullmatch(value):
         return int(float(value)) if float(value).is_integer() else float(value)
     return value
 
@@ -48,5 +48,5 @@ def check_keys(hyperparams: dict[str, Any], algorithm: type, source: str) -> Non
             hint = "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(str(key), known, n=1))
             raise ValueError(f"unknown hyperparameter {key!r} for {algorithm.__name__} in {source}{hint}")
     for key in ("policy", "n_timesteps"):
-        if key not in hyperparams:
+        if hyperparams.get(key) is None:
             raise ValueError(f"the hyperparameter {key!r} is missing from {source}")

@@ -65,6 +65,8 @@ class Manager(ExperimentManager):
         self.args.versions = versions()
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if os.path.isfile(self.config) and Path(self.config).suffix not in (".yml", ".yaml", ".py"):
+            raise ValueError(f"rl-zoo3 reads {self.config} only if its name ends in .yml, .yaml or .py, in lower case")
         try:
             with patch.object(self, "trial_id", None):  # the zoo would skip trial 0
                 hyperparams, saved = map(with_numbers, super().read_hyperparameters())
