@@ -1,9 +1,10 @@
-"""Speed as ratios against peers, side by side on one thread: `python benchmarks/speed.py`. Keep the machine idle."""
+"""Speed as ratios against peers, side by side on one thread: `python benchmarks/speed.py`."""
 
 import os
 
 os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -30,14 +31,20 @@ TEN_TIMES_THE_NODES = dict(zip(ENVIRONMENTS, (2000, 103, 2000), strict=True))  #
 HJDQN_COMMAND = [sys.executable, "-m", "sb3_hjdqn.experiments.cli"]
 
 
+def cpu_clock():
+    """Of this process and its finished children. Unlike the wall clock, it stands while other programs run."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def seconds(*functions, calls=1, rounds=7):
     """Each function's median time per call. They take turns, so that a change in the machine's speed meets all."""
     times = np.empty((rounds, len(functions)))
     for turn, index in np.ndindex(times.shape):
-        started = time.perf_counter()
+        started = cpu_clock()
         for _ in range(calls):
             functions[index]()
-        times[turn, index] = (time.perf_counter() - started) / calls
+        times[turn, index] = (cpu_clock() - started) / calls
     return np.median(times, axis=0)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, as_completed
 from tqdm import tqdm
@@ -15,6 +16,9 @@ from sb3_hjdqn import storage
 from sb3_hjdqn.experiments.comparison import worker
 from sb3_hjdqn.experiments.comparison.page import write_results
 from sb3_hjdqn.experiments.comparison.plan import Result, Run, plan
+
+# Dask's watch over its own threads would take a twentieth of a core from the runs.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 
 def compare(options: argparse.Namespace) -> int:
@@ -47,6 +51,7 @@ def _train(runs: dict[int, Run], options: argparse.Namespace) -> Iterator[tuple[
     if not runs:
         return
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(QUIET))
         client = stack.enter_context(Client(options.scheduler or stack.enter_context(local_cluster(options.jobs))))
         if not client.scheduler_info()["workers"]:
             print("The scheduler has no workers yet; waiting for them.", flush=True)
