@@ -130,7 +130,9 @@ class ScaledNetwork(QNetwork):
         self.encoder.calibrate(observations)
         rates = rewards / steps
         best, spread = rates.max(), rates.max() - rates.min()
-        if spread > 1e-3 * best.abs() and (best > 0 or -best > OFFSET_DOMINATES * spread):
+        if spread <= 1e-3 * best.abs():  # a constant reward is all of Q, and is its own scale
+            self.steady_reward.copy_(best.sign())
+        elif best > 0 or -best > OFFSET_DOMINATES * spread:
             self.reward_baseline.copy_(best)
         self.steps_per_decision.copy_(steps.median())
         self.reward_scale.fill_(((rates - self.reward_baseline).abs().mean() * self.steps_per_decision).item() or 1)

@@ -119,7 +119,8 @@ def test_each_further_method_learns_to_control(settings, env):
 
 @pytest.mark.parametrize("initialisation", ["pca", "hybrid"])
 def test_the_initialisations_fit_the_first_states(initialisation):
-    model = HJDQN("PDECnnPolicy", gym.make("AllenCahn-v0"), policy_kwargs={"initialisation": initialisation}, seed=0)
+    options = {"initialisation": initialisation, "features": 16}
+    model = HJDQN("PDECnnPolicy", gym.make("AllenCahn-v0"), policy_kwargs=options, seed=0)
     while not model.policy.is_calibrated:
         model.learn(4, reset_num_timesteps=False)
     encoder, batch = model.policy.q_net.encoder, everything_in(model.replay_buffer)

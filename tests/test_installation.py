@@ -63,3 +63,17 @@ def test_eight_processes_compile_at_once_without_a_path_and_after_a_killed_compi
         os.remove(marker)
     costs.append(float(output(python(program, **bare))))
     assert markers and costs == pytest.approx([1999.429066] * 9)
+
+
+def test_a_broken_pipe_stays_an_exception_once_an_environment_is_made():
+    program = """
+import os, gymnasium, pde_envs
+gymnasium.make("PDE-Lin1D-v0")
+reader, writer = os.pipe()
+os.close(reader)
+try:
+    os.write(writer, b"x")
+except BrokenPipeError:
+    print("caught")
+"""
+    assert output(python(program)) == "caught\n"

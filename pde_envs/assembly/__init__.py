@@ -1,5 +1,7 @@
 """The only door to DOLFINx: it turns a `Problem` into sparse `Operators`."""
 
+import signal
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +14,10 @@ from pde_envs.errors import finite_array
 from pde_envs.nodes import nodal_values
 from pde_envs.operators import Indices, Operators
 from pde_envs.problem import Array, Flux, Problem
+
+# DOLFINx starts PETSc, which aborts the process on SIGPIPE. With Python's handler, it outlives a lost peer.
+if hasattr(signal, "SIGPIPE") and threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGPIPE, signal.getsignal(signal.SIGPIPE))
 
 
 def assemble(problem: Problem) -> Operators:
