@@ -158,6 +158,7 @@ if __name__ == "__main__":
         if name != "growth"
         for case, peer, ours, theirs in PARTS[name](options)
     ]
-    table(["What", "Case", "Peer", "Ours", "Peer's", "Times faster"], rows)
+    if rows:
+        table(["What", "Case", "Peer", "Ours", "Peer's", "Times faster"], rows)
     if "growth" in options.parts:
         growth()
