@@ -1,12 +1,13 @@
 """Files: written whole or not at all, and refused by name when they cannot be read."""
 
+import csv
 import io
 import json
 import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,14 @@ def replacing(path: Path) -> Iterator[Any]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text.encode())
+
+
+def write_csv(path: Path, columns: list[str], rows: Iterable[dict[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
 
 
 def writing(file: File, suffix: str) -> AbstractContextManager[Any]:

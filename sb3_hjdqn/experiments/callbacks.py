@@ -1,7 +1,6 @@
 """The cost ratio along training, for any algorithm."""
 
 import csv
-import io
 import os
 import time
 import warnings
@@ -84,20 +83,12 @@ class CostRatioCallback(BaseCallback):
             self.logger.record(f"eval/{name}", result[name])
         self.logger.dump(self.model.num_timesteps)
         if self.log_path is not None:
-            write_curve(self.curve, Path(self.log_path) / CURVE_FILE)
+            storage.write_csv(Path(self.log_path) / CURVE_FILE, list(self.curve[0]), self.curve)
         self._resumed = _clocks()
 
 
 def _clocks() -> Any:
     return np.array([time.perf_counter(), time.process_time()])
-
-
-def write_curve(curve: Curve, path: Path) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(curve[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(curve)
-    storage.write_text(path, text.getvalue())
 
 
 def read_curve(path: Path) -> Curve:

@@ -1,7 +1,5 @@
 """What a comparison leaves: `results.csv` with a row per run, and `index.html`."""
 
-import csv
-import io
 import json
 import math
 from collections import defaultdict
@@ -26,11 +24,8 @@ COLUMNS = [
 def write_results(runs: list[Run], results: list[Result | None], out: Path) -> str:
     """Write both files, and return the summary as text. A result of None is a run that has not ended."""
     rows = [_row(run, result) for run, result in zip(runs, results, strict=True)]
-    table = io.StringIO()
-    writer = csv.DictWriter(table, COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: _as_text(value) for name, value in row.items()} for row in rows)
-    storage.write_text(out / "results.csv", table.getvalue())
+    as_text = ({name: _as_text(value) for name, value in row.items()} for row in rows)
+    storage.write_csv(out / "results.csv", COLUMNS, as_text)
 
     summaries = summarise(runs, results)
     page = TEMPLATES.get_template("comparison.html").render(
