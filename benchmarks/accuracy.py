@@ -101,10 +101,10 @@ if __name__ == "__main__":
         runs = [result for job, result in results.items() if job[:2] == key]
         for measured in runs[0]["ratios"]:
             ratios = np.array([run["ratios"][measured] for run in runs])
-            each = " ".join(f"{ratio:.3f}" for ratio in np.median(ratios, axis=1))
+            each = " ".join(f"{ratio:.4f}" for ratio in np.median(ratios, axis=1))
             seconds = np.median([run["seconds"] for run in runs])
             name = ", ".join(filter(None, [key[0], measured]))
-            rows.append([key[1], name, f"{np.median(ratios):.3f}", f"{ratios.max():.3f}", each, f"{seconds:.0f}"])
+            rows.append([key[1], name, f"{np.median(ratios):.4f}", f"{ratios.max():.4f}", each, f"{seconds:.0f}"])
         if "last_norm" in runs[0]:
             print(f"{key[1]}: ‖y(4T)‖ is at most {max(run['last_norm'] for run in runs):.2g}")
     table(["Problem", "Case", "Median", "Worst", "Each seed", "CPU seconds"], rows)

@@ -8,5 +8,7 @@ Pendulum-v1: &any_box
   n_timesteps: 20000
 
 # examples/controlgym_pdes.py
-CG-Linear-v0: *any_box
+CG-Linear-v0:
+  <<: *any_box
+  hold: 1  # as TD3 has there. The optimal controller does its work in about three steps
 CG-Burgers-v0: *any_box

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from sb3_hjdqn.buffers import Batch
 from sb3_hjdqn.control import control_step, within_reach
-from sb3_hjdqn.defaults import DECISIONS_AHEAD
 from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.settings import Update
 
 HUBER_WIDTH = 0.3
 # An error is measured against its own reward plus these shares of the mean reward and of Q.
 MEAN_REWARD_SHARE, VALUE_SHARE = 0.02, 0.02
+SHORTEST_CAP_HORIZON = 250  # decisions
 
 Column = NDArray[Any]
 
@@ -82,7 +82,7 @@ def bellman_fit(policy: HJDQNPolicy, batch: Batch, update: Update, task: Task) -
     mean_size, uncapped = sizes.sum() / drawn, targets
     if update.value_cap is not None and gamma < 1:
         # Where the limits on the control cannot stop an unstable state, the true Q is −∞. Chasing it wrecks the rest.
-        floors = (sizes + mean_size) * (-update.value_cap * np.maximum(1 / (1 - decay), DECISIONS_AHEAD))
+        floors = (sizes + mean_size) * (-update.value_cap * np.maximum(1 / (1 - decay), SHORTEST_CAP_HORIZON))
         targets = np.maximum(targets, np.minimum(values, floors))
     errors = (targets - values) * usable[:drawn]
     if update.loss == "relative":  # costs span orders of magnitude, and the small ones decide the final approach

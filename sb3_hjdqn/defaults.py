@@ -8,9 +8,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 TOTAL_TIMESTEPS = 20_000
-CHANGE_PER_DECISION = 0.08  # of the state's size
+CHANGE_PER_DECISION = 0.075  # of the state's size
 PROBE_HOLD, LONGEST_HOLD = 4, 16
-DECISIONS_AHEAD = 250
+DECISIONS_AHEAD = 500
 LARGEST_SAMPLE = 512
 
 
@@ -26,13 +26,17 @@ def probe_steps(n_envs: int, learning_starts: int | None) -> int:
 
 
 def hold(observations: th.Tensor, steps: th.Tensor) -> int:
-    """The steps in which the state changes noticeably. Over fewer, the control's effect on Q drowns in its error."""
+    """The steps in which the state changes noticeably.
+
+    Over fewer, the control's effect on Q drowns in its error. Over more, the best held control runs ahead of the
+    optimal one, and that costs most where the state is fastest: so a brief transient must count, as it does in a norm.
+    """
     states, next_states = observations.chunk(2)
     mean = states.mean(dim=0)
     if mean.square().sum() > 30**2 * (states - mean).square().sum(dim=1).mean() > 0:
         states, next_states = states - mean, next_states - mean  # an offset, as with temperatures in kelvin
-    change = (next_states - states).norm(dim=1) / next_states.norm(dim=1).clamp_min(1e-30) / steps.flatten()
-    return round(float((CHANGE_PER_DECISION / change.median()).clamp(1, LONGEST_HOLD)))
+    change = ((next_states - states) / steps).double().norm() / next_states.double().norm().clamp_min(1e-30)
+    return math.ceil((CHANGE_PER_DECISION / change).clamp(1, LONGEST_HOLD))
 
 
 def gamma(hold: int) -> float:

@@ -11,7 +11,7 @@ from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.settings import Exploration
 
 WALK_SIZE, WALK_MEMORY = 0.3, 0.9  # the warm-up's standard deviation, and its correlation between decisions
-LARGEST_NOISE = 0.15
+LARGEST_NOISE = 0.25
 
 
 class Explorer:

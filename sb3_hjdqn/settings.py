@@ -62,7 +62,7 @@ class ControlStep(Settings):
 class Exploration(Settings):
     """How training leaves the greedy control. Sizes are fractions of half the action range.
 
-    :param noise: The standard deviation at each decision. By default 0.15, or half the reach if that is less.
+    :param noise: The standard deviation at each decision. By default 0.25, or half the reach if that is less.
     :param first_noise: The same for an episode's first control.
     :param probability: The share of decisions that get noise.
     :param least_reach: While exploring, a decision may move the control this far even if the rate limit is
@@ -70,7 +70,7 @@ class Exploration(Settings):
     """
 
     noise: float | None = None
-    first_noise: float = 0.2
+    first_noise: float = 0.35
     probability: float = 1.0
     least_reach: float = 0.1
 

@@ -3,10 +3,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from helpers import Scalar, diffusion, heat
 
 from pde_envs import Cost, PDEEnv
-from sb3_hjdqn import HJDQN
+from sb3_hjdqn import HJDQN, defaults
 from sb3_hjdqn.experiments import score
 
 
@@ -57,3 +58,13 @@ def test_the_hold_follows_the_time_step():
         HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0", dt=dt), seed=0).learn(100).hold for dt in (0.0025, 0.01, 0.04)
     ]
     assert holds[0] >= 2 * holds[1] >= 4 * holds[2]
+
+
+@pytest.mark.parametrize("size", [1e-20, 1, 1e20])
+@pytest.mark.parametrize(
+    ("speeds", "expected"), [([0.009] * 20, 9), ([0.009] * 19 + [0.2], 2), ([0.0] * 20, 16), ([0.5] * 20, 1)]
+)
+def test_the_hold_follows_the_root_mean_square_speed_in_any_units(size, speeds, expected):
+    ends, steps = size * th.tensor([[1.0], [-1.0]]).repeat(10, 1), th.full((20, 1), 4.0)
+    starts = ends * (1 + steps * th.tensor(speeds)[:, None])
+    assert defaults.hold(th.cat([starts, ends]), steps) == expected
