@@ -10,6 +10,7 @@ from harness import ENVIRONMENTS, arguments, run_all, table
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from pde_envs.optimal import optimum
+from sb3_hjdqn import HJDQN, defaults
 from sb3_hjdqn.experiments import zoo
 
 HYPERPARAMS = Path(__file__).parents[1] / "hyperparams"
@@ -25,10 +26,16 @@ def tune(algo, env_id, trials, folder):
     study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
     if not study.trials:
         study.enqueue_trial(START | {"target_entropy": -3 * env.action_space.shape[0]})
-    flags = f"--algo {algo} --env {env_id} --optimize --max-total-trials {trials} --n-startup-trials 4 --pruner none"
+    flags = f"--algo {algo} --env {env_id} --optimize --n-startup-trials 4 --pruner none"
     flags += " --n-evaluations 1 --eval-episodes 1 --no-optim-plots --verbose 0 --device cpu"
-    with contextlib.redirect_stdout(io.StringIO()):
-        zoo.run("train", [*flags.split(), "--storage", journal, "--study-name", name, "--log-folder", f"{folder}/logs"])
+    paths = ["--storage", journal, "--study-name", name, "--log-folder", f"{folder}/logs"]
+    # So short a search may miss what serves HJDQN. The last two trials give the best so far its hold and its horizon.
+    hold = HJDQN("PDECnnPolicy", env, seed=0).learn(defaults.probe_steps(1, None)).hold
+    for total, change in enumerate([{}, {"hold": hold}, {"one_minus_gamma": 1 / defaults.DECISIONS_AHEAD}], trials - 2):
+        if change and len(study.trials) < total:
+            study.enqueue_trial(study.best_params | change)
+        with contextlib.redirect_stdout(io.StringIO()):
+            zoo.run("train", [*flags.split(), *paths, "--max-total-trials", str(total)])
     best = optimum(env).trajectory.cost
     return [-trial.value / best for trial in study.trials if trial.value is not None], study.best_params
 
@@ -43,7 +50,7 @@ def entry(env_id, params):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, trials=10, algos=["td3", "ddpg", "sac"])
+    options = arguments(__doc__, trials=12, algos=["td3", "ddpg", "sac"])
     jobs = [(algo, env, options.trials, str(options.results)) for algo in options.algos for env in ENVIRONMENTS]
     results = {job[:2]: result for job, result in run_all(tune, jobs, "tuning", options).items()}
     for algo in options.algos:

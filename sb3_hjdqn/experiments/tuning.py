@@ -43,7 +43,7 @@ def sample_aided(algo: str, trial: optuna.Trial, n_actions: int, *_: Any) -> dic
     """For DDPG, TD3 and SAC with `scaling`. The zoo's own spaces have no hold, and their τ and rates are too low."""
     trial.suggest_float("learning_rate", 5e-4, 4e-3, log=True)
     trial.suggest_float("tau", 0.01, 0.15, log=True)
-    trial.suggest_float("one_minus_gamma", 0.005, 0.06, log=True)
+    trial.suggest_float("one_minus_gamma", 0.002, 0.06, log=True)
     trial.suggest_int("hold", 2, 8, log=True)
     trial.suggest_categorical("width", [64, 128, 256])
     trial.suggest_categorical("activation", ["ReLU", "SiLU"])
