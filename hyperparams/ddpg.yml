@@ -17,20 +17,20 @@ default: &start
   noise_type: normal
   noise_std: 0.1
 
-# Written by benchmarks/tune_rivals.py: the best of 10 trials.
+# Written by benchmarks/tune_rivals.py: the best of 12 trials.
 
 PDE-Lin1D-v0:
   <<: *start
   gamma: 0.9927
   learning_rate: 0.000673
   tau: 0.0371
-  hold: 8
+  hold: 4
   noise_std: 0.294
   policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
 
 PDE-Lin2D-v0:
   <<: *start
-  gamma: 0.9832
+  gamma: 0.9980
   learning_rate: 0.000685
   tau: 0.0127
   hold: 8

@@ -16,14 +16,14 @@ default: &start
   policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
   ent_coef: auto_0.02
 
-# Written by benchmarks/tune_rivals.py: the best of 10 trials.
+# Written by benchmarks/tune_rivals.py: the best of 12 trials.
 
 PDE-Lin1D-v0:
   <<: *start
   gamma: 0.9825
   learning_rate: 0.00236
   tau: 0.0937
-  hold: 6
+  hold: 4
   target_entropy: -10
   policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
 

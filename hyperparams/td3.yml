@@ -24,7 +24,7 @@ CG-Linear-v0: &controlgym
   hold: 1
 CG-Burgers-v0: *controlgym
 
-# Written by benchmarks/tune_rivals.py: the best of 10 trials.
+# Written by benchmarks/tune_rivals.py: the best of 12 trials.
 
 PDE-Lin1D-v0:
   <<: *start
@@ -48,7 +48,7 @@ PDE-Lin2D-v0:
 
 AllenCahn-v0:
   <<: *start
-  gamma: 0.9821
+  gamma: 0.9980
   learning_rate: 0.00231
   tau: 0.0105
   hold: 6
