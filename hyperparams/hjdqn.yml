@@ -10,5 +10,5 @@ Pendulum-v1: &any_box
 # examples/controlgym_pdes.py
 CG-Linear-v0:
   <<: *any_box
-  hold: 1  # as TD3 has there. The optimal controller does its work in about three steps
+  hold: 1  # the optimal controller does its work in about three steps
 CG-Burgers-v0: *any_box

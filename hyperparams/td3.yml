@@ -19,10 +19,15 @@ default: &start
   target_policy_noise: 0.03
 
 # examples/controlgym_pdes.py. Pendulum-v1 has rl-zoo3's own tuned entry.
-CG-Linear-v0: &controlgym
+CG-Linear-v0:  # the best of twelve trial runs
+  <<: *start
+  hold: 2
+  gamma: 0.7
+  learning_rate: 0.001
+  noise_std: 0.3
+CG-Burgers-v0:
   <<: *start
   hold: 1
-CG-Burgers-v0: *controlgym
 
 # Written by benchmarks/tune_rivals.py: the best of 12 trials.
 
