@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.12
   - fenics-dolfinx=0.11
+  - python-gmsh
   - c-compiler
   - pytorch-cpu
   - numpy
