@@ -37,4 +37,4 @@ lint: env
 
 # The operator files that the wheel carries for users without DOLFINx.
 operators: env
-	$(PYTHON) -m pde_envs.standard
+	$(PYTHON) -m pde_envs.problems

@@ -20,7 +20,7 @@ from harness import ENVIRONMENTS, arguments, table
 from stable_baselines3 import DDPG, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from pde_envs import PDEEnv, standard
+from pde_envs import PDEEnv, problems
 from pde_envs.optimal import optimum
 from pde_envs.registration import STANDARD_PROBLEMS
 from pde_envs.vector import PDEVecEnv
@@ -87,7 +87,7 @@ def predict(options):
 
 def step(options):
     for env_id, name in STANDARD_PROBLEMS.items():
-        env, peer = gym.make(env_id), DolfinxStepper(getattr(standard, name))
+        env, peer = gym.make(env_id), DolfinxStepper(getattr(problems, name))
         steps = env.unwrapped.episode_steps
         controls = np.sin(np.outer(np.arange(steps) * 0.01, 1 + np.arange(env.action_space.shape[0])))
 

@@ -10,12 +10,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from pde_envs.errors import SolverError, finite_array, require_dolfinx
-from pde_envs.nodes import grid_shape, nodal_values
-from pde_envs.operators import Operators
+from pde_envs.discrete.nodes import grid_shape, nodal_values
+from pde_envs.discrete.operators import Operators
+from pde_envs.discrete.random_fields import SmoothFields
+from pde_envs.discrete.stepping import Stepper
+from pde_envs.errors import SolverError, require_dolfinx
 from pde_envs.problem import Array, Problem
-from pde_envs.random_fields import SmoothFields
-from pde_envs.stepping import Stepper
+from pde_envs.problem.checks import finite_array
 
 if TYPE_CHECKING:
     from pde_envs.rendering import Renderer

@@ -1,12 +1,7 @@
-"""Errors, and the checks of input that several modules share."""
+"""The solver's error, and the one for a missing DOLFINx."""
 
-import math
 from importlib.util import find_spec
-from numbers import Real
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 
 class SolverError(ArithmeticError):
@@ -26,32 +21,3 @@ def require_dolfinx(purpose: str) -> None:
             "`conda install -c conda-forge fenics-dolfinx c-compiler`, or `make env` in a checkout of sb3-hjdqn.",
             name="dolfinx",
         )
-
-
-def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
-    """Return `value` as a float, or raise an error that names it."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or value < 0 or (value == 0 and not or_zero):
-        raise ValueError(f"{name} must be a {'non-negative' if or_zero else 'positive'} number, not {value!r}")
-    return float(value)
-
-
-def finite_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> NDArray[np.float64]:
-    """Return a float64 copy of `values`, or raise an error that names it."""
-    try:
-        array = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of numbers: {error}") from error
-    if shape is not None and array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} contains NaN or infinity")
-    return array
-
-
-def whole_steps(horizon: float, dt: float) -> int:
-    """The number of time steps in `horizon`."""
-    steps = positive("dt", dt) ** -1 * positive("horizon", horizon)
-    if abs(steps - round(steps)) > 1e-9 * steps:
-        raise ValueError(f"horizon={horizon} is not a whole number of steps of dt={dt}")
-    return round(steps)

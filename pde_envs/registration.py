@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import gymnasium as gym
 
 if TYPE_CHECKING:
@@ -52,9 +53,9 @@ def make_standard(name: str, **options: Any) -> PDEEnv:
             require_dolfinx(f"The option `{option}`")
     if not has_dolfinx():
         return PDEEnv(packaged_operators(name), **options)
-    from pde_envs import standard
+    from pde_envs import problems
 
-    return PDEEnv(getattr(standard, name), **options)
+    return PDEEnv(getattr(problems, name), **options)
 
 
 def register_standard_problems() -> None:
@@ -74,8 +75,6 @@ class _Inheritance:
 
 def _pack(options: dict[str, Any]) -> bytes | str:
     """The pickled options, or why there are none: a worker that never asks for them must still start."""
-    import cloudpickle
-
     try:
         return cloudpickle.dumps(options)
     except (TypeError, pickle.PicklingError) as error:

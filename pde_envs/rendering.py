@@ -8,8 +8,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
 
-from pde_envs.nodes import position_keys
-from pde_envs.operators import Indices, Operators
+from pde_envs.discrete.nodes import position_keys
+from pde_envs.discrete.operators import Indices, Operators
 from pde_envs.problem import Array
 
 COLOURS = "RdBu_r"

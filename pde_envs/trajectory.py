@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import gymnasium as gym
 import numpy as np
 
+from pde_envs.discrete.operators import Operators
 from pde_envs.env import PDEEnv
 from pde_envs.errors import SolverError
-from pde_envs.operators import Operators
 from pde_envs.problem import Array
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from pde_envs.env import PDEEnv
-from pde_envs.errors import finite_array
+from pde_envs.problem.checks import finite_array
 from pde_envs.trajectory import pde_of
 
 

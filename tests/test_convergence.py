@@ -14,9 +14,9 @@ def error_at_the_end(name, cells, dt, *, linear_in_time, degree=1):
     """Implicit Euler is exact for a solution linear in time, which leaves the error in space alone."""
     import ufl
 
-    from pde_envs import standard
+    from pde_envs import problems
 
-    problem, dimension = getattr(standard, name), 2 if name == "LIN_2D" else 1
+    problem, dimension = getattr(problems, name), 2 if name == "LIN_2D" else 1
 
     def exact(x, t, module):
         wave = module.cos if name == "ALLEN_CAHN" else module.sin

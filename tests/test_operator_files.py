@@ -6,7 +6,7 @@ import pytest
 from helpers import diffusion, heat
 
 from pde_envs import PDEEnv, rollout
-from pde_envs.operators import Operators
+from pde_envs.discrete.operators import Operators
 from pde_envs.optimal import ControlSequence
 from pde_envs.registration import STANDARD_PROBLEMS, packaged_operators
 

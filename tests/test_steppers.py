@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pde_envs import Grid, PDEEnv, rollout
-from pde_envs.operators import Reaction
+from pde_envs.discrete.operators import Reaction
 from pde_envs.optimal import ControlSequence
 
 
@@ -31,10 +31,10 @@ def test_linear_steps_superpose(env_id):
 def problem_named(name):
     import ufl
 
-    from pde_envs import standard
+    from pde_envs import problems
 
-    if hasattr(standard, name):
-        return getattr(standard, name)
+    if hasattr(problems, name):
+        return getattr(problems, name)
     term = {
         "quintic": lambda y, w: y**5 - 2 * y**2 + w.x[0],
         "burgers": lambda y, w: y * y.dx(0),
@@ -78,5 +78,5 @@ def test_every_stepper_agrees_with_dolfinx_at_every_step(name, path):
 @pytest.mark.dolfinx
 def test_a_wide_band_takes_the_sparse_factorisation_with_the_same_result(monkeypatch):
     banded = rollout(None, PDEEnv(problem_named("quintic")), steps=5).states
-    monkeypatch.setattr("pde_envs.factorisation.WIDEST_BAND", 2)
+    monkeypatch.setattr("pde_envs.discrete.factorisation.WIDEST_BAND", 2)
     np.testing.assert_allclose(rollout(None, PDEEnv(problem_named("quintic")), steps=5).states, banded, atol=1e-10)

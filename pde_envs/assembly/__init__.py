@@ -10,10 +10,10 @@ import ufl
 
 from pde_envs.assembly.forms import split_operator
 from pde_envs.assembly.space import Space
-from pde_envs.errors import finite_array
-from pde_envs.nodes import nodal_values
-from pde_envs.operators import Indices, Operators
+from pde_envs.discrete.nodes import nodal_values
+from pde_envs.discrete.operators import Indices, Operators
 from pde_envs.problem import Array, Flux, Problem
+from pde_envs.problem.checks import finite_array
 
 # DOLFINx starts PETSc, which aborts the process on SIGPIPE. With Python's handler, it outlives a lost peer.
 if hasattr(signal, "SIGPIPE") and threading.current_thread() is threading.main_thread():

@@ -16,7 +16,7 @@ from ufl.corealg.traversal import unique_post_traversal
 
 from pde_envs.assembly.compiler import compiled
 from pde_envs.assembly.space import Space
-from pde_envs.operators import Indices, Nonlinearity, Reaction, selection
+from pde_envs.discrete.operators import Indices, Nonlinearity, Reaction, selection
 from pde_envs.problem import Array, Problem
 
 HIGHEST_REACTION_DEGREE = 7

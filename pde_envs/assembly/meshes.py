@@ -9,7 +9,7 @@ import ufl
 from dolfinx import graph, io, mesh
 from mpi4py import MPI
 
-from pde_envs.operators import Indices
+from pde_envs.discrete.operators import Indices
 from pde_envs.problem import Array, Grid, MeshFile
 
 SIDES = ("left", "right", "bottom", "top", "back", "front")

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from pde_envs.assembly.compiler import compiled
 from pde_envs.assembly.meshes import build_mesh
-from pde_envs.nodes import nodal_values, position_keys
-from pde_envs.operators import Indices
+from pde_envs.discrete.nodes import nodal_values, position_keys
+from pde_envs.discrete.operators import Indices
 from pde_envs.problem import Array, Place, box_limits, check_node_count
 
 BOX_TOLERANCE = 1e-9

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
+from pde_envs.discrete.stepping import Stepper
 from pde_envs.errors import SolverError
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.problem import Array
-from pde_envs.stepping import Stepper
 
 MAX_ITERATIONS = 2000
 # The search ends when this many iterations together gain less than the tolerance, relative to the cost.

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, eigh
 
+from pde_envs.discrete.stepping import Stepper
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.doubling import solve_continuous, solve_discrete
 from pde_envs.problem import Array
-from pde_envs.stepping import Stepper
 
 DISCOUNT = 0.99999  # a step
 MAX_DENSE_NODES = 2500

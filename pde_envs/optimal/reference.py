@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary
 import gymnasium as gym
 import numpy as np
 
+from pde_envs.discrete.stepping import Stepper
 from pde_envs.env import PDEEnv
-from pde_envs.errors import SolverError, finite_array, positive
+from pde_envs.errors import SolverError
 from pde_envs.optimal.adjoint import Shooting, best_controls, best_rate_limited
 from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
 from pde_envs.optimal.linear_quadratic import DISCOUNT, MAX_DENSE_NODES, continuous_feedback, discrete_feedback
 from pde_envs.problem import Array
-from pde_envs.stepping import Stepper
+from pde_envs.problem.checks import finite_array, positive
 from pde_envs.trajectory import Trajectory, pde_of
 
 DENSE_IS_FASTER = 500  # nodes, where one start is all that matters

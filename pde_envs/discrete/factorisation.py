@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
+from pde_envs.discrete.operators import Indices
 from pde_envs.errors import SolverError
-from pde_envs.operators import Indices
 from pde_envs.problem import Array
 
 # Up to this bandwidth, LAPACK factorises faster than SuperLU. SuperLU's factors are the faster to reuse.

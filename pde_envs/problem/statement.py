@@ -1,74 +1,19 @@
-"""What a control problem is. Plain data: nothing here needs DOLFINx."""
+"""The statement of a control problem: its equation, actuators and cost."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pde_envs.errors import finite_array, positive, whole_steps
+from pde_envs.problem.checks import Array, finite_array, positive, whole_steps
+from pde_envs.problem.domain import Grid, MeshFile, Place, check_node_count
 
-Array = NDArray[np.float64]
 # A number, or a function of the points x with shape (3, n), as in DOLFINx's `interpolate`.
 Field = float | Callable[[Array], Any]
-Box = tuple[float, float] | Sequence[tuple[float, float]]
-# A box, the number or name of a mesh tag, or a function of x.
-Place = Box | int | str | Callable[[Array], Any]
 Sampler = Callable[[Array, np.random.Generator], Any]
-
-# By dimension. Beyond these, the sparse factorisation outgrows a workstation.
-MAX_NODES = {1: 1_100_000, 2: 1_100_000, 3: 70_000}
-
-
-def check_node_count(nodes: int, dimension: int, culprit: str) -> None:
-    if nodes > MAX_NODES[dimension]:
-        raise ValueError(f"{culprit} gives {nodes:,} nodes; the limit in {dimension}D is {MAX_NODES[dimension]:,}")
-
-
-def box_limits(name: str, box: Box) -> Array:
-    """A box as an array of shape (axes, 2)."""
-    limits = np.atleast_2d(finite_array(name, box))
-    if limits.ndim != 2 or limits.shape[1] != 2 or len(limits) > 3 or (limits[:, 0] > limits[:, 1]).any():
-        raise ValueError(f"{name} must be one pair (low, high) per axis, with low <= high, not {box!r}")
-    return limits
-
-
-@dataclass(frozen=True)
-class Grid:
-    """An interval, rectangle or box, cut into simplices.
-
-    Its sides carry the tags "left", "right" (x₁), "bottom", "top" (x₂), "back" and "front" (x₃), numbered 1 to 6.
-    """
-
-    extent: Box
-    cells: int | Sequence[int]
-
-    def __post_init__(self) -> None:
-        if (np.diff(self.limits) == 0).any():
-            raise ValueError(f"extent {self.extent!r} has a side of length zero")
-        counts = self.cells_per_axis
-        if len(counts) != len(self.limits) or not all(isinstance(n, Integral) and int(n) >= 2 for n in counts):
-            raise ValueError(f"cells must be a whole number of at least 2, or one per axis, not {self.cells!r}")
-
-    @property
-    def limits(self) -> Array:
-        return box_limits("extent", self.extent)
-
-    @property
-    def cells_per_axis(self) -> tuple[Any, ...]:
-        return tuple(self.cells) if isinstance(self.cells, (list, tuple)) else (self.cells,) * len(self.limits)
-
-
-@dataclass(frozen=True)
-class MeshFile:
-    """A Gmsh (.msh) or XDMF file with its tags. `tags` names a second XDMF file that holds more of them."""
-
-    path: str | os.PathLike[str]
-    tags: str | os.PathLike[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -164,23 +109,3 @@ class Problem:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
         return self  # frozen, and Gymnasium deep-copies the arguments of every environment
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
-        from pde_envs.assembly.meshes import portable
-
-        try:
-            # cloudpickle, because forms and fields are usually lambdas
-            return _unpickle, (cloudpickle.dumps({**vars(self), "mesh": portable(self.mesh)}),)
-        except TypeError as error:
-            raise TypeError(
-                "this problem cannot be pickled, because its functions hold objects that cannot be "
-                f"({error}). Create DOLFINx functions and constants inside the form, on `w.mesh`."
-            ) from error
-
-
-def _unpickle(payload: bytes) -> Problem:
-    import pickle
-
-    return Problem(**pickle.loads(payload))

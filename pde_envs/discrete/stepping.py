@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pde_envs.discrete.factorisation import Pattern, Solve
+from pde_envs.discrete.operators import Operators, Reaction, selection
 from pde_envs.errors import SolverError
-from pde_envs.factorisation import Pattern, Solve
-from pde_envs.operators import Operators, Reaction, selection
 from pde_envs.problem import Array
 
 NEWTON_TOLERANCE = 1e-10  # relative to the size of the state

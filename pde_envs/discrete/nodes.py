@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pde_envs.errors import finite_array
 from pde_envs.problem import Array
+from pde_envs.problem.checks import finite_array
 
 
 def position_keys(points: Array) -> NDArray[np.int64]:

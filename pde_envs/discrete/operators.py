@@ -13,9 +13,9 @@ from boltons.fileutils import atomic_save
 from numpy.typing import NDArray
 from scipy import sparse
 
-from pde_envs.errors import positive, whole_steps
-from pde_envs.nodes import nodal_values
+from pde_envs.discrete.nodes import nodal_values
 from pde_envs.problem import Array, Sampler
+from pde_envs.problem.checks import positive, whole_steps
 
 FORMAT_VERSION = 1
 STORED_DRAWS = 256
