@@ -1,19 +1,21 @@
 """The Gymnasium environment."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from pde_envs.discrete.nodes import grid_shape, nodal_values
 from pde_envs.discrete.operators import Operators
 from pde_envs.discrete.random_fields import SmoothFields
-from pde_envs.discrete.stepping import Stepper
+from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError, require_dolfinx
 from pde_envs.problem import Array, Problem
 from pde_envs.problem.checks import finite_array
@@ -83,20 +85,29 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
             operators = replace(operators, initial_state=start, sampler=None)
 
         self.operators = operators
-        self.stepper = Stepper(operators)
+        self.scheme = Scheme(operators)
         self.dt = operators.dt
         self.episode_steps = operators.steps
         self.render_mode = render_mode
         self.state = operators.initial_state.copy()
         self.episode_start = self.state.copy()
         self.steps_taken = 0
-        # Called with the control, its cost and the new state after every step.
-        self.listener: Callable[[Array, float, Array], None] | None = None
+        self._log: list[tuple[Array, float, Array]] | None = None
+        self._spec = EnvSpec("PDE", partial(PDEEnv, operators, initial_state="random" if self._random_start else None))
         self._renderer: Renderer | None = None
 
         self.action_space = gym.spaces.Box(operators.low.astype(np.float32), operators.high.astype(np.float32))
         size = len(self.observation_coordinates) + operators.depends_on_time
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    @property
+    def spec(self) -> EnvSpec:
+        """Wrappers read the episode's length here. It follows `horizon` and `dt`, so no registration can state it."""
+        return replace(self._spec, max_episode_steps=self.episode_steps)
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        self._spec = spec or self._spec
 
     @property
     def coordinates(self) -> Array:
@@ -107,6 +118,15 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     def observation_coordinates(self) -> Array:
         """The position of each observed value."""
         return self.coordinates if self.operators.sensors is None else self.operators.sensors
+
+    @property
+    def observation_layout(self) -> dict[str, Any]:
+        """What each entry of the observation is: the slice and coordinates of each field, and each scalar's index."""
+        points = self.observation_coordinates
+        return {
+            "fields": {"y": {"slice": (0, len(points)), "coordinates": points}},
+            "scalars": {"time": len(points)} if self.operators.depends_on_time else {},
+        }
 
     @property
     def grid_shape(self) -> tuple[int, ...] | None:
@@ -140,35 +160,51 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         control = self.clipped(finite_array("action", action, self.operators.low.shape))
-        cost = self.dt * float(self.operators.cost(self.state, control))
-        return self.accept(control, cost, self.solve(self.disturbed_state(), control, (self.steps_taken + 1) * self.dt))
+        state, cost = self.solve(self.state, control, self.steps_taken, self.draw_noise())
+        return self.accept(control, float(cost), state)
 
     # The parts of a step, which `PDEVecEnv` shares. `clipped` and `solve` also take a row for each environment.
 
     def clipped(self, control: Array) -> Array:
         return np.minimum(np.maximum(control, self.operators.low), self.operators.high)
 
-    def disturbed_state(self) -> Array:
+    def draw_noise(self) -> Array | None:
         if not self.operators.process_noise:
-            return self.state
-        return self.state + self.operators.process_noise * self.dt**0.5 * self._fields.gaussian(self.np_random)
+            return None
+        return self.operators.process_noise * self.dt**0.5 * self._fields.gaussian(self.np_random)
 
-    def solve(self, state: Array, control: Array, time: Any) -> Array:
-        state = (self.stepper.step if state.ndim == 1 else self.stepper.step_each)(state, control, time)
+    def solve(self, state: Array, control: Array, k: Any, noise: Array | None) -> tuple[Array, Any]:
+        state, cost = self.scheme.step(state, control, k, noise)
         if not np.vdot(state, state) < LARGEST_STATE**2:
-            raise SolverError(f"the state blew up at t = {np.max(time):g}")
-        return state
+            raise SolverError(f"the state blew up at t = {(np.max(k) + 1) * self.dt:g}")
+        return state, cost
 
     def accept(
         self, control: Array, cost: float, state: Array
     ) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         self.state = state
         self.steps_taken += 1
-        if self.listener is not None:
-            self.listener(control, cost, state)
-        truncated = self.steps_taken >= self.episode_steps
+        if self._log is not None:
+            self._log.append((control, cost, state))
+        truncated = self._log is None and self.steps_taken >= self.episode_steps
         # No episode visits a time past the horizon, so a value bootstrapped from there would be arbitrary.
-        return self._observe(), -cost, truncated and self.operators.depends_on_time, truncated, {}
+        terminated = truncated and self.operators.depends_on_time and self.steps_taken >= self.operators.steps
+        return self._observe(), -cost, terminated, truncated, {}
+
+    @contextmanager
+    def separate_episode(self) -> Iterator[list[tuple[Array, float, Array]]]:
+        """Set the running episode aside for one that has random numbers of its own and no end.
+
+        Yields a list that receives the control, the cost and the new state of each step. A copy of the environment
+        would not do: wrappers and controllers may hold on to this one.
+        """
+        names = ("state", "episode_start", "steps_taken", "_np_random", "_np_random_seed", "_log")
+        running = {name: getattr(self, name) for name in names}
+        self._np_random, self._log = self.np_random.spawn(1)[0], []
+        try:
+            yield self._log
+        finally:
+            vars(self).update(running)
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -186,7 +222,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
             self._renderer = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_renderer": None, "listener": None}
+        return {**vars(self), "_renderer": None, "_log": None}
 
     @cached_property
     def _fields(self) -> SmoothFields:

@@ -1,6 +1,9 @@
 """The rollout loop that serves every controller, and what it records."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,7 +46,7 @@ class Trajectory:
 
     def norms(self) -> Array:
         """The L² norm of each state."""
-        return np.sqrt([state.dot(self.operators.mass @ state) for state in self.states])
+        return np.sqrt([state.dot(self.operators.gram @ state) for state in self.states])
 
     def first(self, steps: int) -> "Trajectory":
         """A copy of the first steps, which lets the rest be freed."""
@@ -80,6 +83,11 @@ def pde_of(env: gym.Env[Any, Any]) -> PDEEnv:
     return env.unwrapped
 
 
+def episode_length(env: gym.Env[Any, Any]) -> int:
+    """The steps of an episode: the horizon's, or fewer under a `TimeLimit`."""
+    return min([pde_of(env).episode_steps, *(limit._max_episode_steps for limit in _time_limits(env))])
+
+
 def rollout(
     controller: Controller | None,
     env: gym.Env[Any, Any],
@@ -88,38 +96,69 @@ def rollout(
     seed: int | None = None,
     start: Array | None = None,
 ) -> Trajectory:
-    """Reset `env` and run one episode, recording each solver step, whatever wrappers lie in between.
+    """Run one episode and record each solver step, whatever wrappers lie in between.
+
+    The environment's state, clock and random generator are afterwards what they were.
 
     :param controller: None for no control: u = 0, or the nearest value within the bounds.
-    :param steps: By default the horizon's. More continue the run past it.
+    :param steps: By default an episode's. More continue the run past its end.
+    :param seed: Of a random start and of noise. Without one, each call draws anew.
     :param start: The first state, by default what `reset` gives.
     """
-    pde = pde_of(env)
-    horizon_steps = pde.episode_steps
-    steps = horizon_steps if steps is None else steps
-    states, controls, costs = np.empty((steps + 1, len(pde.state))), np.empty((steps, len(pde.operators.low))), []
+    pde, length = pde_of(env), episode_length(env)
+    steps = length if steps is None else steps
+    if not isinstance(steps, int | np.integer) or steps < 0:
+        raise ValueError(f"steps must be a whole number that is not negative, not {steps!r}")
+    actuators = len(pde.operators.low)
+    run = Trajectory(
+        pde.operators, np.empty((steps + 1, len(pde.state))), np.empty((steps, actuators)), np.empty(steps)
+    )
+    taken, memory, ended = 0, None, False
+    with pde.separate_episode() as log, _without_time_limits(env):
+        observation, _ = env.reset(seed=seed, options=None if start is None else {"state": start})
+        run.states[0] = pde.state
+        log.clear()
+        try:
+            while taken < steps:
+                if ended and taken < length:
+                    raise ValueError(f"a wrapper ended the episode after {taken} of {steps} steps")
+                if controller is None:
+                    pde.step(np.zeros(actuators))
+                else:
+                    action, memory = controller.predict(observation, memory, np.array([not taken]), deterministic=True)
+                    observation, _, terminated, truncated, _ = env.step(action)
+                    ended = terminated or truncated
+                taken = _move(log, run, taken)
+        except SolverError as error:
+            error.trajectory = run.first(_move(log, run, taken))
+            raise
+    return run
 
-    def record(control: Array, cost: float, state: Array) -> None:
-        if pde.steps_taken <= steps:  # a wrapper that repeats actions may go further
-            controls[pde.steps_taken - 1], states[pde.steps_taken] = control, state
-            costs.append(cost)
 
-    observation, _ = env.reset(seed=seed, options=None if start is None else {"state": start})
-    states[0], memory = pde.state, None
-    # One step more than is run, because a vectorised environment resets itself at the horizon.
-    pde.listener, pde.episode_steps = record, steps + 1
+def _move(log: list[tuple[Array, float, Array]], run: Trajectory, taken: int) -> int:
+    """Empty the log into `run`, which holds `taken` steps so far, and return how many it then holds."""
+    for step in log[: len(run.costs) - taken]:  # a wrapper that repeats actions may go further
+        run.controls[taken], run.costs[taken], run.states[taken + 1] = step
+        taken += 1
+    log.clear()
+    return taken
+
+
+def _time_limits(env: Any) -> Iterator[Any]:
+    while env is not None:
+        if "_max_episode_steps" in vars(env):  # not by class, because rl-zoo3 replaces Gymnasium's
+            yield env
+        env = getattr(env, "env", None)
+
+
+@contextmanager
+def _without_time_limits(env: gym.Env[Any, Any]) -> Iterator[None]:
+    """At a limit, a vectorised environment would reset itself and a `Monitor` would refuse to go on."""
+    limits = [(limit, limit._max_episode_steps, limit._elapsed_steps) for limit in _time_limits(env)]
+    for limit, _, _ in limits:
+        limit._max_episode_steps = sys.maxsize
     try:
-        while len(costs) < steps:
-            if controller is None:
-                pde.step(np.zeros(controls.shape[1]))
-                continue
-            action, memory = controller.predict(observation, memory, np.array([not costs]), deterministic=True)
-            observation, _, terminated, truncated, _ = env.step(action)
-            if (terminated or truncated) and len(costs) < min(steps, horizon_steps):
-                raise ValueError(f"a wrapper ended the episode after {len(costs)} of {steps} steps")
-    except SolverError as error:
-        error.trajectory = Trajectory(pde.operators, states, controls, np.array(costs)).first(len(costs))
-        raise
+        yield
     finally:
-        pde.listener, pde.episode_steps = None, horizon_steps
-    return Trajectory(pde.operators, states, controls, np.array(costs))
+        for limit, length, elapsed in limits:
+            limit._max_episode_steps, limit._elapsed_steps = length, elapsed or 0

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from pde_envs.env import PDEEnv
 from pde_envs.problem.checks import finite_array
-from pde_envs.trajectory import pde_of
+from pde_envs.trajectory import episode_length, pde_of
 
 
 class PDEVecEnv(DummyVecEnv):
@@ -18,7 +18,7 @@ class PDEVecEnv(DummyVecEnv):
     A step that fails in any environment raises `SolverError`, and leaves every state as it was.
 
     :param env: A registered name, or a `PDEEnv` without wrappers, which is copied.
-    :param options: Those of `gym.make`, for a name.
+    :param options: Those of `gym.make`, for a name. `max_episode_steps` also applies to a `PDEEnv`.
     """
 
     envs: list[Any]
@@ -27,21 +27,25 @@ class PDEVecEnv(DummyVecEnv):
         if not isinstance(n_envs, int | np.integer) or n_envs < 1:
             raise ValueError(f"n_envs must be a whole number of at least 1, not {n_envs!r}")
         if isinstance(env, str):
-            env = pde_of(gym.make(env, **options))
-        elif not isinstance(env, PDEEnv) or options:
+            whole = gym.make(env, **options)
+        elif not isinstance(env, PDEEnv) or options.keys() - {"max_episode_steps"}:
             raise ValueError("PDEVecEnv takes a name with options, or a bare PDEEnv: a batch would bypass wrappers")
+        else:
+            whole = env if options.get("max_episode_steps") in (None, -1) else gym.wrappers.TimeLimit(env, **options)
+        pde = pde_of(whole)
         # The copies share the operators and their factorisation.
-        shared = {id(part): part for part in (env.operators, env.stepper, env.spec)}
-        super().__init__([lambda: copy.deepcopy(env, dict(shared))] * n_envs)
+        shared = {id(part): part for part in (pde.operators, pde.scheme)}
+        super().__init__([lambda: copy.deepcopy(pde, dict(shared))] * n_envs)
         for each in self.envs:
             each.np_random = np.random.default_rng()  # or they would all draw the same starts
+            each.episode_steps = episode_length(whole)
 
     def step_wait(self) -> Any:
         envs, first = self.envs, self.envs[0]
         controls = first.clipped(finite_array("actions", self.actions, (len(envs), *first.action_space.shape)))
-        costs = first.dt * first.operators.cost(np.array([env.state for env in envs]), controls)
-        states = np.array([env.disturbed_state() for env in envs])
-        states = first.solve(states, controls, np.array([env.steps_taken + 1 for env in envs]) * first.dt)
+        noise = np.array([env.draw_noise() for env in envs]) if first.operators.process_noise else None
+        states, steps = np.array([env.state for env in envs]), np.array([env.steps_taken for env in envs])
+        states, costs = first.solve(states, controls, steps, noise)
         observations, rewards, terminated, truncated, infos = zip(
             *map(PDEEnv.accept, envs, controls, costs.tolist(), states), strict=True
         )

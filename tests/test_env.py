@@ -105,6 +105,9 @@ def test_a_blow_up_raises_and_keeps_the_last_valid_state(growth):
     env = PDEEnv(heat(form=lambda y, v, w: diffusion(y, v, w) - growth(y) * v * dx, initial_state=5.0))
     with pytest.raises(SolverError, match=r"bl[oe]w up") as caught:
         rollout(None, env)
+    with pytest.raises(SolverError, match=r"bl[oe]w up"):
+        for _ in range(env.episode_steps):
+            env.step([0, 0])
     np.testing.assert_array_equal(env.state, caught.value.trajectory.states[-1])
     assert np.isfinite(env.state).all() and env.state.min() > 10
 

@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium as gym
@@ -36,6 +37,14 @@ def test_a_file_of_format_1_still_opens():
     np.testing.assert_allclose(observation, np.roots([0.01, 0, 1, -1.03])[-1].real, rtol=1e-6)
     assert reward == pytest.approx(-0.01 * ((1 - 0.5) ** 2 + 0.01 * 9))
     assert len({pde.reset(seed=seed)[0][0] for seed in range(5)}) > 1
+
+
+def test_a_new_field_takes_its_default_in_an_older_file():
+    @dataclass(frozen=True, kw_only=True, eq=False)
+    class Later(Operators):
+        novelty: int = 7
+
+    assert Later.load(STORED).novelty == 7
 
 
 @pytest.mark.dolfinx

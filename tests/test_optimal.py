@@ -108,7 +108,7 @@ def test_riccati_feedback_with_a_target_and_boundary_values_is_the_best_long_seq
     )
     pde = PDEEnv(problem, cells=cells)
     best = optimum(pde)
-    long = Shooting(pde.stepper, pde.state)
+    long = Shooting(pde.scheme, pde.state)
     controls = best_sequence(pde, steps=500).controls
     assert best.feedback is not None and abs(long.cost_and_gradient(controls)[1]).max() < 1e-5
     np.testing.assert_allclose(best.trajectory.controls, controls[:50], atol=0.01)
@@ -139,9 +139,7 @@ def test_the_adjoint_gradient_leaves_a_second_order_taylor_remainder(term, with_
 
     shared = {"dirichlet": {"left": 1}, "cost": Cost(gradient=0.1, target=0.5), "bounds": 50}
     pde = PDEEnv(heat(form=lambda y, v, w: diffusion(y, v, w) + term(y, w) * v * dx, **shared))
-    shooting = Shooting(
-        pde.stepper, pde.state, riccati(PDEEnv(heat(**shared))) if with_feedback else None, first_step=7
-    )
+    shooting = Shooting(pde.scheme, pde.state, riccati(PDEEnv(heat(**shared))) if with_feedback else None, first_step=7)
     inputs, direction = np.random.default_rng(0).normal(size=(2, 30, 2))
     cost, gradient = shooting.cost_and_gradient(inputs)
     remainders = [

@@ -21,8 +21,8 @@ def test_linear_steps_superpose(env_id):
     def check(seed, factor):
         rng = np.random.default_rng(seed)
         y, u = rng.normal(size=(2, len(pde.state))), rng.normal(size=(2, *pde.action_space.shape))
-        first, second = (pde.stepper.step(y[i], u[i], 0) for i in (0, 1))
-        together = pde.stepper.step(y[0] + factor * y[1], u[0] + factor * u[1], 0)
+        first, second = (pde.scheme.step(y[i], u[i], 0)[0] for i in (0, 1))
+        together = pde.scheme.step(y[0] + factor * y[1], u[0] + factor * u[1], 0)[0]
         np.testing.assert_allclose(together, first + factor * second, atol=1e-10)
 
     check()

@@ -45,6 +45,22 @@ def test_so_has_a_batch_of_a_users_problem(kind):
     assert_same_trajectories(lambda: PDEEnv(problem), 8)
 
 
+def test_a_batch_ends_its_episodes_at_max_episode_steps():
+    gym.register("Short-v0", gym.spec("AllenCahn-v0").entry_point, max_episode_steps=3, kwargs={"name": "ALLEN_CAHN"})
+    bare = gym.make("AllenCahn-v0").unwrapped
+    for env, options in [
+        ("AllenCahn-v0", {"max_episode_steps": 3}),
+        (bare, {"max_episode_steps": 3}),
+        ("Short-v0", {}),
+    ]:
+        batch = PDEVecEnv(env, 2, **options)
+        batch.reset()
+        steps = [batch.step(np.zeros((2, 3))) for _ in range(6)]
+        assert [dones[0] for _, _, dones, _ in steps] == [False, False, True] * 2
+        assert steps[2][3][0]["TimeLimit.truncated"]
+    assert bare.episode_steps == 400
+
+
 def test_copies_of_a_seeded_environment_draw_their_own_starts():
     env = gym.make("PDE-Lin1D-v0", initial_state="random").unwrapped
     env.reset(seed=0)

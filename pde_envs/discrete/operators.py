@@ -1,23 +1,21 @@
-"""A problem after discretisation in space, and its file format."""
+"""A problem after discretisation in space."""
 
+import copy
 import os
-import zipfile
-import zlib
 from dataclasses import dataclass, fields, replace
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
-from boltons.fileutils import atomic_save
 from numpy.typing import NDArray
 from scipy import sparse
 
+from pde_envs.discrete import operator_files
+from pde_envs.discrete.cost import RunningCost
 from pde_envs.discrete.nodes import nodal_values
 from pde_envs.problem import Array, Sampler
 from pde_envs.problem.checks import positive, whole_steps
 
-FORMAT_VERSION = 1
 STORED_DRAWS = 256
 
 Indices = NDArray[np.integer[Any]]
@@ -123,6 +121,12 @@ class Operators:
         positive("process_noise", self.process_noise, or_zero=True)
         positive("measurement_noise", self.measurement_noise, or_zero=True)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Operators":
+        # Gymnasium deep-copies an environment's arguments for each wrapper. Only DOLFINx's objects ever change.
+        if isinstance(self.nonlinearity, Reaction | None):
+            return self
+        return replace(self, nonlinearity=copy.deepcopy(self.nonlinearity, memo))
+
     @property
     def steps(self) -> int:
         return whole_steps(self.horizon, self.dt)
@@ -131,10 +135,14 @@ class Operators:
     def depends_on_time(self) -> bool:
         return self.nonlinearity is not None and self.nonlinearity.depends_on_time
 
-    def cost(self, state: Array, control: Array) -> Any:
-        """The running cost ℓ(y, u), of one state or of each row."""
-        deviation = state - self.target
-        return np.vecdot(deviation, (self.state_cost @ deviation.T).T) + (control * control).dot(self.control_cost)
+    @property
+    def gram(self) -> sparse.csr_array:
+        """The matrix of the L² inner product."""
+        return self.mass
+
+    @cached_property
+    def cost(self) -> RunningCost:
+        return RunningCost(self.state_cost, self.control_cost, self.target)
 
     def within_bounds(self, controls: Array) -> bool:
         return bool(((self.low <= controls) & (controls <= self.high)).all())
@@ -151,47 +159,25 @@ class Operators:
                 "this form needs DOLFINx at every step, so it has no operator file: only linear forms and "
                 "polynomial reactions with constant coefficients, none depending on time, can be stored"
             )
-        arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
-        for name, value in vars(replace(self, sampler=None)).items():
-            if isinstance(value, Reaction):
-                arrays |= {f"{name}.{part}": array for part, array in value.arrays.items()}
-            elif sparse.issparse(value):
-                arrays |= {f"{name}.{part}": getattr(value, part) for part in ("data", "indices", "indptr", "shape")}
-            elif value is not None:
-                arrays[name] = value
+        contents = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.nonlinearity is not None:
+            contents["nonlinearity"] = self.nonlinearity.arrays
         if self.sampler is not None:
             rng = np.random.default_rng(0)
-            arrays["sampler"] = np.array([self.draw_start(rng) for _ in range(STORED_DRAWS)])
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_save(os.path.realpath(path), overwrite_part=True) as file:
-            np.savez_compressed(file, **arrays)
+            contents["sampler"] = np.array([self.draw_start(rng) for _ in range(STORED_DRAWS)])
+        operator_files.write(path, contents)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Operators":
-        with open(path, "rb") as file:
-            try:
-                arrays = dict(np.load(file, allow_pickle=False))
-                version = int(arrays["format_version"])
-                if version <= FORMAT_VERSION:
-                    return cls(**{field.name: _restore(field.name, arrays) for field in fields(cls)})
-            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
-                raise ValueError(f"{path} is not an operator file, or it is damaged") from error
-        raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade sb3-hjdqn")
+        return operator_files.read(path, cls._from_contents)
 
-
-def _restore(name: str, arrays: dict[str, Any]) -> Any:
-    parts = {key.removeprefix(f"{name}."): array for key, array in arrays.items() if key.startswith(f"{name}.")}
-    if name == "nonlinearity" and parts:
-        return Reaction(**parts)
-    if parts:
-        matrix = sparse.csr_array((parts["data"], parts["indices"], parts["indptr"]), shape=tuple(parts["shape"]))
-        matrix.check_format()
-        return matrix
-    if name not in arrays and name in ("nonlinearity", "sampler", "sensors", "sensor_matrix"):
-        return None
-    if name == "sampler":
-        return partial(_pick_draw, arrays[name])
-    return arrays[name] if arrays[name].ndim else arrays[name].item()
+    @classmethod
+    def _from_contents(cls, contents: dict[str, Any]) -> "Operators":
+        if "nonlinearity" in contents:
+            contents["nonlinearity"] = Reaction(**contents["nonlinearity"])
+        if "sampler" in contents:
+            contents["sampler"] = partial(_pick_draw, contents["sampler"])
+        return cls(**contents)
 
 
 def _pick_draw(draws: Array, x: Array, rng: np.random.Generator) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
-from pde_envs.discrete.stepping import Stepper
+from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.problem import Array
@@ -24,7 +24,7 @@ class Shooting:
     A stabilising feedback changes only the parametrisation, and cures that.
     """
 
-    stepper: Stepper
+    scheme: Scheme
     start: Array
     feedback: LinearFeedback | None = None
     first_step: int = 0
@@ -32,7 +32,7 @@ class Shooting:
 
     def simulate(self, inputs: Array) -> tuple[Array, Array, Array]:
         """The states, the controls and each step's cost."""
-        operators = self.stepper.operators
+        operators = self.scheme.operators
         states, controls, costs = np.empty((len(inputs) + 1, len(self.start))), inputs.copy(), np.empty(len(inputs))
         states[0] = self.start
         for k, control in enumerate(controls):
@@ -40,30 +40,23 @@ class Shooting:
                 control += self.feedback.control(states[k])
             if self.clip:
                 np.minimum(np.maximum(control, operators.low), operators.high, out=control)
-            costs[k] = operators.dt * operators.cost(states[k], control)
-            states[k + 1] = self.stepper.step(states[k], control, self._time(k + 1))
+            states[k + 1], costs[k] = self.scheme.step(states[k], control, self.first_step + k)
         return states, controls, costs
 
     def cost_and_gradient(self, inputs: Array) -> tuple[float, Array]:
-        stepper, operators = self.stepper, self.stepper.operators
+        operators = self.scheme.operators
         states, controls, costs = self.simulate(inputs)
         wanted = inputs if self.feedback is None else inputs + self.feedback.control(states[:-1])
         unclipped = abs(wanted - controls) <= 1e-9 * (operators.high - operators.low)
-        gradient = 2 * operators.dt * operators.control_cost * controls
-        carry_back, drive_back = stepper.carry.T.tocsr(), stepper.drive.T.tocsr()
-        costate = np.zeros(len(self.start))
+        gradient, costate = np.empty_like(controls), np.zeros(len(self.start))
         for k in reversed(range(len(inputs))):
-            multiplier = stepper.jacobian(states[k + 1], self._time(k + 1))(costate, trans="T")
-            gradient[k] = (gradient[k] + drive_back @ multiplier) * unclipped[k]
-            costate = carry_back @ multiplier + operators.state_cost @ (states[k] - operators.target) * (
-                2 * operators.dt
+            costate, by_control = self.scheme.adjoint(
+                states[k], controls[k], self.first_step + k, states[k + 1], costate
             )
+            gradient[k] = by_control * unclipped[k]
             if self.feedback is not None:
                 costate -= gradient[k] @ self.feedback.gain
         return float(costs.sum()), gradient
-
-    def _time(self, step: int) -> float:
-        return (self.first_step + step) * self.stepper.operators.dt
 
 
 def best_controls(shooting: Shooting, steps: int, cost_so_far: float = 0.0) -> Array:
@@ -71,7 +64,7 @@ def best_controls(shooting: Shooting, steps: int, cost_so_far: float = 0.0) -> A
 
     :param cost_so_far: The tolerance is relative to this plus the sequence's own cost.
     """
-    operators = shooting.stepper.operators
+    operators = shooting.scheme.operators
     inputs = np.zeros((steps, len(operators.low)))
     if shooting.feedback is not None:
         unbounded = replace(shooting, clip=False)
@@ -90,7 +83,7 @@ def best_rate_limited(shooting: Shooting, guess: Array, longest: float, first_co
 
     A move is `longest·sin|w|·w/|w|` for a free w, which obeys the limit and reaches it smoothly.
     """
-    operators = shooting.stepper.operators
+    operators = shooting.scheme.operators
 
     def controls_of(free: Array) -> Array:
         first = free[:1] if first_control is None else first_control[None]
@@ -128,7 +121,7 @@ def _minimise(
     *,
     bounded: bool = False,
 ) -> Array:
-    operators = shooting.stepper.operators
+    operators = shooting.scheme.operators
     first_cost = function(guess)[0]
     if first_cost <= TOLERANCE * cost_so_far:
         return guess

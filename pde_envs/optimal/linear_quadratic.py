@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, eigh
 
-from pde_envs.discrete.stepping import Stepper
+from pde_envs.discrete.operators import Operators
+from pde_envs.discrete.scheme import LinearStep, Scheme
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.doubling import solve_continuous, solve_discrete
 from pde_envs.problem import Array
@@ -16,30 +17,28 @@ MAX_DENSE_NODES = 2500
 SNAPSHOT_SPACING = 1.25
 
 
-def discrete_feedback(stepper: Stepper, discount: float, reachable_from: Array | None = None) -> LinearFeedback:
+def discrete_feedback(scheme: Scheme, discount: float, reachable_from: Array | None = None) -> LinearFeedback:
     """The optimal feedback for the time-stepped system.
 
     :param reachable_from: Solve on the subspace that this start and the controls can reach, which needs no
         dense n × n matrix. The feedback is then optimal for this start alone.
     """
-    operators = stepper.operators
-    target, no_control = operators.target, np.zeros(len(operators.low))
-    solve = stepper.jacobian(target, operators.dt)
-    drive = solve(stepper.drive.toarray())
-    constant = stepper.step(target, no_control, operators.dt) - solve(stepper.carry @ target)
+    operators = scheme.operators
+    no_control = np.zeros(len(operators.low))
+    step = scheme.linearise(operators.target, no_control)
     if reachable_from is None:
-        basis = projection = sparse.eye_array(len(target))
-        advanced = solve(stepper.carry.toarray())
+        basis = projection = sparse.eye_array(len(operators.target))
+        advanced = step.advance(basis.toarray())
     else:
-        basis = _reachable_basis(stepper, np.column_stack([reachable_from, drive, constant]))
-        projection = (operators.mass @ basis).T
-        advanced = solve(stepper.carry @ basis)
+        basis = _reachable_basis(operators, step, reachable_from)
+        projection = (operators.gram @ basis).T
+        advanced = step.advance(basis)
 
     a = block_diag(projection @ advanced, 1)
-    a[:-1, -1] = projection @ constant
-    b = np.vstack([projection @ drive, no_control])
+    a[:-1, -1] = projection @ step.constant
+    b = np.vstack([projection @ step.drive, no_control])
     a, b, r = discount**0.5 * a, discount**0.5 * b, np.diag(operators.control_cost)
-    p = solve_discrete(a, b @ np.linalg.solve(r, b.T), _state_cost(operators.state_cost, basis, target))
+    p = solve_discrete(a, b @ np.linalg.solve(r, b.T), operators.cost.quadratic_form(basis))
     gain = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
     return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], partial(_quadratic, operators.dt * p, projection))
 
@@ -49,9 +48,9 @@ def _quadratic(matrix: Array, projection: Array, state: Array) -> float:
     return float(augmented @ matrix @ augmented)
 
 
-def continuous_feedback(stepper: Stepper, discount: float) -> LinearFeedback:
+def continuous_feedback(scheme: Scheme, discount: float) -> LinearFeedback:
     """The feedback of the thesis's generalised Riccati equation (7.23), on the nodes without Dirichlet values."""
-    operators = stepper.operators
+    operators = scheme.operators
     boundary = np.zeros(len(operators.target))
     boundary[operators.dirichlet_nodes] = operators.dirichlet_values
     basis = sparse.eye_array(len(boundary), format="csc")[
@@ -64,33 +63,24 @@ def continuous_feedback(stepper: Stepper, discount: float) -> LinearFeedback:
 
     a, b = discount * a - (1 - discount) / (2 * operators.dt) * np.eye(len(a)), discount * b
     weighted = b.T / operators.control_cost[:, None]
-    q = _state_cost(operators.state_cost, basis, operators.target - boundary)
+    q = operators.cost.quadratic_form(basis, boundary)
     gain = weighted @ solve_continuous(a, b @ weighted, q, shift=0.5 / operators.dt)
     return LinearFeedback(gain[:, :-1] @ basis.T, -gain[:, -1])
 
 
-def _state_cost(weight: sparse.csr_array, basis: Array, target: Array) -> Array:
-    """The cost of the state `basis·x` as a quadratic form in (x, 1)."""
-    quadratic = basis.T @ (weight @ basis)
-    linear = -(basis.T @ (weight @ target))[:, None]
-    quadratic = quadratic.toarray() if sparse.issparse(quadratic) else quadratic
-    return np.block([[quadratic, linear], [linear.T, target @ weight @ target]])
-
-
-def _reachable_basis(stepper: Stepper, seeds: Array) -> Array:
-    """A basis, orthonormal in L², for the free responses to `seeds` at geometrically spaced times up to 2T."""
-    operators = stepper.operators
-    solve = stepper.jacobian(operators.target, operators.dt)
+def _reachable_basis(operators: Operators, step: LinearStep, start: Array) -> Array:
+    """A basis, orthonormal in L², for the responses to the start and the inputs at geometric times up to 2T."""
+    gram, seeds = operators.gram, np.column_stack([start, step.drive, step.constant])
     block, basis, next_snapshot = seeds[:, seeds.any(axis=0)], seeds[:, :0], 0.0
-    for step in range(2 * operators.steps):
-        block = block / np.maximum(np.sqrt((block * (operators.mass @ block)).sum(axis=0)), 1e-150)
-        if step >= next_snapshot:
-            next_snapshot = SNAPSHOT_SPACING * step
+    for k in range(2 * operators.steps):
+        block = block / np.maximum(np.sqrt((block * (gram @ block)).sum(axis=0)), 1e-150)
+        if k >= next_snapshot:
+            next_snapshot = SNAPSHOT_SPACING * k
             new = block
             for _ in range(2):  # the second pass restores the orthogonality that rounding lost
-                new = new - basis @ (basis.T @ (operators.mass @ new))
-                sizes, directions = eigh(new.T @ (operators.mass @ new))
+                new = new - basis @ (basis.T @ (gram @ new))
+                sizes, directions = eigh(new.T @ (gram @ new))
                 new = new @ (directions[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12]))
             basis = np.hstack([basis, new])
-        block = solve(stepper.carry @ block)
+        block = step.advance(block)
     return basis

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import gymnasium as gym
 import numpy as np
 
-from pde_envs.discrete.stepping import Stepper
+from pde_envs.discrete.scheme import Scheme
 from pde_envs.env import PDEEnv
 from pde_envs.errors import SolverError
 from pde_envs.optimal.adjoint import Shooting, best_controls, best_rate_limited
@@ -15,11 +15,11 @@ from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
 from pde_envs.optimal.linear_quadratic import DISCOUNT, MAX_DENSE_NODES, continuous_feedback, discrete_feedback
 from pde_envs.problem import Array
 from pde_envs.problem.checks import finite_array, positive
-from pde_envs.trajectory import Trajectory, pde_of
+from pde_envs.trajectory import Trajectory, episode_length, pde_of
 
 DENSE_IS_FASTER = 500  # nodes, where one start is all that matters
 
-_dense_feedbacks: WeakKeyDictionary[Stepper, dict[float, LinearFeedback]] = WeakKeyDictionary()
+_dense_feedbacks: WeakKeyDictionary[Scheme, dict[float, LinearFeedback]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,25 +51,25 @@ def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | 
     A problem that depends on time ends at T and its controller sees the clock, so it gets the best sequence for T.
 
     :param start: By default the start of the environment's latest episode, or its standard start before any.
-    :param steps: By default the horizon's. Past it, each further T begins a new best sequence for 2T.
+    :param steps: By default an episode's. Past the horizon, each further T begins a new best sequence for 2T.
     """
     pde = pde_of(env)
     operators, start = pde.operators, _start_of(pde, start)
-    steps = steps or operators.steps
-    feedback = _stabilising_feedback(pde.stepper, start)
+    steps = steps or episode_length(env)
+    feedback = _stabilising_feedback(pde.scheme, start)
     if operators.nonlinearity is None and feedback is not None:
-        run = Shooting(pde.stepper, start, feedback, clip=False).simulate(np.zeros((steps, len(operators.low))))
+        run = Shooting(pde.scheme, start, feedback, clip=False).simulate(np.zeros((steps, len(operators.low))))
         if operators.within_bounds(run[1]):
             return Optimum(Trajectory(operators, *run), feedback)
 
-    shooting, controls, cost = Shooting(pde.stepper, start, feedback), [], 0.0
+    shooting, controls, cost = Shooting(pde.scheme, start, feedback), [], 0.0
     lookahead = operators.steps * (1 if operators.depends_on_time else 2)
     while shooting.first_step < steps:
         controls.append(best_controls(shooting, lookahead, cost)[: operators.steps])
         states, _, costs = replace(shooting, feedback=None).simulate(controls[-1])
         shooting = replace(shooting, start=states[-1], first_step=shooting.first_step + operators.steps)
         cost += costs.sum()
-    return Optimum(Trajectory(operators, *Shooting(pde.stepper, start).simulate(np.vstack(controls)[:steps])), None)
+    return Optimum(Trajectory(operators, *Shooting(pde.scheme, start).simulate(np.vstack(controls)[:steps])), None)
 
 
 def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | None = None) -> LinearFeedback:
@@ -78,7 +78,7 @@ def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array 
     Above 2,500 nodes it is solved on the subspace that `start` and the controls reach, and holds for that start.
     """
     pde = _linear(env, discount)
-    return _feedback(pde.stepper, _start_of(pde, start), discount, MAX_DENSE_NODES)
+    return _feedback(pde.scheme, _start_of(pde, start), discount, MAX_DENSE_NODES)
 
 
 def exact_q(
@@ -86,9 +86,9 @@ def exact_q(
 ) -> Array:
     """The return, up to one constant, of holding each of `controls` from `state`, then following Riccati feedback."""
     pde = _linear(env, discount)
-    cost_to_go = _feedback(pde.stepper, state, discount, DENSE_IS_FASTER).cost_to_go
+    cost_to_go = _feedback(pde.scheme, state, discount, DENSE_IS_FASTER).cost_to_go
     assert cost_to_go is not None
-    runs = (Shooting(pde.stepper, state).simulate(np.tile(control, (hold, 1))) for control in controls)
+    runs = (Shooting(pde.scheme, state).simulate(np.tile(control, (hold, 1))) for control in controls)
     weights = discount ** np.arange(hold + 1)
     return -np.array([weights @ np.append(costs, cost_to_go(states[-1])) for states, _, costs in runs])
 
@@ -98,7 +98,7 @@ def continuous_riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT) ->
     pde = _linear(env, discount)
     if len(pde.state) > MAX_DENSE_NODES:
         raise ValueError(f"continuous_riccati takes up to {MAX_DENSE_NODES} nodes, not {len(pde.state)}: use riccati")
-    return continuous_feedback(pde.stepper, discount)
+    return continuous_feedback(pde.scheme, discount)
 
 
 def best_sequence(
@@ -109,7 +109,7 @@ def best_sequence(
     lipschitz_constant: float | None = None,
     first_control: Any = None,
 ) -> ControlSequence:
-    """The controls with the lowest cost over `steps`, by default the horizon's.
+    """The controls with the lowest cost over `steps`, by default an episode's.
 
     :param lipschitz_constant: L in the rate limit `|u_{k+1} − u_k| ≤ dt·L`.
     :param first_control: Under a rate limit, the value of u₀. By default it is free.
@@ -121,10 +121,10 @@ def best_sequence(
             raise ValueError("first_control applies only together with lipschitz_constant")
         first_control = finite_array("first_control", first_control) + np.zeros(len(pde.operators.low))
     longest = None if lipschitz_constant is None else pde.dt * positive("lipschitz_constant", lipschitz_constant)
-    shooting = Shooting(pde.stepper, start, _stabilising_feedback(pde.stepper, start))
-    controls = best_controls(shooting, steps or pde.operators.steps)
+    shooting = Shooting(pde.scheme, start, _stabilising_feedback(pde.scheme, start))
+    controls = best_controls(shooting, steps or episode_length(env))
     if longest is not None:
-        controls = best_rate_limited(Shooting(pde.stepper, start), controls, longest, first_control)
+        controls = best_rate_limited(Shooting(pde.scheme, start), controls, longest, first_control)
     return ControlSequence(controls)
 
 
@@ -141,17 +141,17 @@ def _linear(env: gym.Env[Any, Any], discount: float) -> PDEEnv:
     return pde
 
 
-def _feedback(stepper: Stepper, start: Array, discount: float, dense_up_to: int) -> LinearFeedback:
+def _feedback(scheme: Scheme, start: Array, discount: float, dense_up_to: int) -> LinearFeedback:
     if len(start) > dense_up_to:
-        return discrete_feedback(stepper, discount, reachable_from=start)
-    known = _dense_feedbacks.setdefault(stepper, {})
+        return discrete_feedback(scheme, discount, reachable_from=start)
+    known = _dense_feedbacks.setdefault(scheme, {})
     if discount not in known:
-        known[discount] = discrete_feedback(stepper, discount)
+        known[discount] = discrete_feedback(scheme, discount)
     return known[discount]
 
 
-def _stabilising_feedback(stepper: Stepper, start: Array) -> LinearFeedback | None:
+def _stabilising_feedback(scheme: Scheme, start: Array) -> LinearFeedback | None:
     try:
-        return _feedback(stepper, start, DISCOUNT, DENSE_IS_FASTER)
+        return _feedback(scheme, start, DISCOUNT, DENSE_IS_FASTER)
     except SolverError:
         return None  # the adjoint needs none on a finite horizon

@@ -112,12 +112,12 @@ class _FirstOfVector(gym.Env[Any, Any]):
     def __init__(self, vector: VecEnv) -> None:
         if not isinstance(vector.unwrapped, DummyVecEnv):
             raise ValueError("scoring needs the solver in this process: pass one environment, or a DummyVecEnv")
-        self._vector, self._inner = vector, vector.unwrapped.envs[0]
+        self._vector, self.env = vector, vector.unwrapped.envs[0]
         self.observation_space, self.action_space = vector.observation_space, vector.action_space
 
     @property
     def unwrapped(self) -> gym.Env[Any, Any]:
-        return self._inner.unwrapped
+        return self.env.unwrapped
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._vector.seed(seed)

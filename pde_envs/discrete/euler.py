@@ -1,6 +1,7 @@
-"""The implicit Euler step, and its derivative."""
+"""One solve of implicit Euler, by Newton's method where it is nonlinear, and its derivatives."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -15,26 +16,25 @@ NEWTON_ITERATIONS = 60
 SLOW_CONTRACTION = 0.02  # a Jacobian is kept while it shrinks the correction faster than this
 
 
-class Stepper:
+class ImplicitEuler:
     """Solves `implicit·y⁺ + dt·N(y⁺, t⁺) = carry·y + drive·u + offset` for the next state y⁺.
 
     The rows of Dirichlet nodes read `y⁺ = value`.
     """
 
-    def __init__(self, operators: Operators) -> None:
-        self.operators = operators
+    def __init__(self, operators: Operators, dt: float) -> None:
         self._nonlinearity = nonlinearity = operators.nonlinearity
-        nodes, dt = len(operators.coordinates), operators.dt
+        nodes = len(operators.coordinates)
         free = np.ones(nodes)
         free[operators.dirichlet_nodes] = 0
         free_rows = sparse.diags_array(free)
 
-        self.carry = sparse.csr_array(free_rows @ operators.mass)
-        self.drive = sparse.csr_array(dt * free[:, None] * operators.actuation)
+        self._carry = sparse.csr_array(free_rows @ operators.mass)
+        self._drive = sparse.csr_array(dt * free[:, None] * operators.actuation)
         offset = dt * free * operators.source
         offset[operators.dirichlet_nodes] = operators.dirichlet_values
-        self._explicit = sparse.hstack([self.carry, self.drive, offset[:, None]], format="csr")
-        implicit = sparse.coo_array(self.carry + dt * free_rows @ operators.stiffness + sparse.diags_array(1 - free))
+        self._explicit = sparse.hstack([self._carry, self._drive, offset[:, None]], format="csr")
+        implicit = sparse.coo_array(self._carry + dt * free_rows @ operators.stiffness + sparse.diags_array(1 - free))
 
         rows, columns = implicit.coords
         if nonlinearity is not None:
@@ -49,20 +49,33 @@ class Stepper:
             weighted = sparse.diags_array(dt * free[nonlinearity.rows]) @ nonlinearity.spread
             self._spread = sparse.csc_array(to_slots @ weighted)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Stepper, (self.operators,)  # factorisations do not pickle
-
-    def step(self, state: Array, control: Array, time: float) -> Array:
+    def solve(self, state: Array, control: Array, time: float) -> Array:
         """The state at `time`, one step after `state`."""
         return self._advance(state, np.concatenate((state, control, _ONE)), time)
 
-    def step_each(self, states: Array, controls: Array, times: Array) -> Array:
-        """`step` for each row, as one batch unless DOLFINx must assemble each."""
+    def solve_each(self, states: Array, controls: Array, times: Array) -> Array:
+        """`solve` for each row, as one batch unless DOLFINx must assemble each."""
         if not isinstance(self._nonlinearity, Reaction | None):
-            return np.array(list(map(self.step, states, controls, times)))
+            return np.array(list(map(self.solve, states, controls, times)))
         columns = np.empty((self._explicit.shape[1], len(states)))
         columns[: states.shape[1]], columns[states.shape[1] : -1], columns[-1] = states.T, controls.T, 1
         return np.ascontiguousarray(self._advance(columns[: states.shape[1]], columns, times.max()).T)
+
+    def derivative(self, solution: Array, time: float) -> Callable[..., Array]:
+        """How the solution answers a change in the state, and perhaps one in the control."""
+        solve = self._jacobian(solution, time)
+        return lambda state, control=None: solve(
+            self._carry @ state + (0 if control is None else self._drive @ control)
+        )
+
+    def pull_back(self, solution: Array, time: float, costate: Array) -> tuple[Array, Array]:
+        """The gradients of `costate·solution` with respect to the state and to the control."""
+        gradient = self._explicit_transposed @ self._jacobian(solution, time)(costate, trans="T")
+        return gradient[: len(costate)], gradient[len(costate) : -1]
+
+    @cached_property
+    def _explicit_transposed(self) -> sparse.csr_array:
+        return self._explicit.T.tocsr()
 
     def _advance(self, state: Array, known: Array, time: float) -> Array:
         if self._nonlinearity is None:
@@ -70,7 +83,7 @@ class Stepper:
         with np.errstate(over="ignore", invalid="ignore"):
             return self._newton(state, self._explicit @ known, time)
 
-    def jacobian(self, state: Array, time: float) -> Solve:
+    def _jacobian(self, state: Array, time: float) -> Solve:
         """Solves with the derivative of the step's left side, taken at the new `state` or at each column."""
         if self._nonlinearity is None:
             return self._solve
@@ -81,14 +94,14 @@ class Stepper:
 
     def _newton(self, state: Array, right_side: Array, time: float) -> Array:
         assert self._nonlinearity is not None
-        solve, previous = self.jacobian(state, time), np.inf
+        solve, previous = self._jacobian(state, time), np.inf
         start_size = np.vdot(state, state)
         for _ in range(NEWTON_ITERATIONS):
             residual = self._implicit @ np.concatenate((state, self._nonlinearity.values(state, time))) - right_side
             correction = solve(residual)
             size = np.vdot(correction, correction) ** 0.5
             if size > SLOW_CONTRACTION * previous:
-                solve = self.jacobian(state, time)
+                solve = self._jacobian(state, time)
                 correction = solve(residual)
                 size = np.vdot(correction, correction) ** 0.5
             if not size < np.inf:
