@@ -5,10 +5,11 @@ import io
 import json
 import os
 import pickle
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,15 @@ File = str | Path | io.BufferedIOBase
 @contextmanager
 def replacing(path: Path) -> Iterator[Any]:
     """A binary stream that takes the place of `path` once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_save(os.path.realpath(path), overwrite_part=True) as stream:
-        yield stream
+    saver = atomic_save(os.path.realpath(path), overwrite_part=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with saver as stream:
+            yield stream
+    except OSError as error:
+        with suppress(OSError):  # boltons leaves it when the last flush fails, as on a full disk
+            os.unlink(saver.part_path)
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -44,10 +51,15 @@ def write_csv(path: Path, columns: list[str], rows: Iterable[dict[str, Any]]) ->
 
 
 def writing(file: File, suffix: str) -> AbstractContextManager[Any]:
-    """`replacing` for what SB3 takes as a file: a stream, or a name that gets `suffix` if it has none."""
+    """`replacing` for what SB3 takes as a file: a stream, or a name that gets `suffix` if it has none.
+
+    The end of `Heat-nu0.1` is no suffix. But where a file has that very name, `load` would open it, so it is replaced.
+    """
     if not isinstance(file, (str, os.PathLike)):
         return nullcontext(file)
-    return replacing(Path(file) if Path(file).suffix else Path(f"{file}.{suffix}"))
+    path = Path(file)
+    has_suffix = re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]*", path.suffix) or (path.suffix and path.is_file())
+    return replacing(path if has_suffix and not path.is_dir() else Path(f"{file}.{suffix}"))
 
 
 def check_version(file: File, version: int, newest: int) -> None:
