@@ -62,7 +62,9 @@ class Trajectory:
         operators = self.operators
         points = np.pad(operators.coordinates, ((0, 0), (0, 3 - operators.coordinates.shape[1])))
         shape = {"interval": "curve"}.get(operators.cell_type, operators.cell_type)
-        cells = [(f"VTK_LAGRANGE_{shape.upper()}", operators.cell_nodes)]
+        # VTK reorders the nodes of a Lagrange hexahedron in files of the version that meshio writes.
+        kind = "hexahedron27" if operators.cell_nodes.shape[1] == 27 else f"VTK_LAGRANGE_{shape.upper()}"
+        cells = [(kind, operators.cell_nodes)]
         series = ElementTree.Element("VTKFile", type="Collection", version="0.1")
         collection = ElementTree.SubElement(series, "Collection")
         for step in range(0, len(self.states), every):

@@ -1,7 +1,5 @@
 """The only door to DOLFINx: it turns a `Problem` into sparse `Operators`."""
 
-import signal
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +10,11 @@ from pde_envs.assembly.forms import split_operator
 from pde_envs.assembly.space import Space
 from pde_envs.discrete.nodes import nodal_values
 from pde_envs.discrete.operators import Indices, Operators
+from pde_envs.errors import restore_sigpipe
 from pde_envs.problem import Array, Flux, Problem
 from pde_envs.problem.checks import finite_array
 
-# DOLFINx starts PETSc, which aborts the process on SIGPIPE. With Python's handler, it outlives a lost peer.
-if hasattr(signal, "SIGPIPE") and threading.current_thread() is threading.main_thread():
-    signal.signal(signal.SIGPIPE, signal.getsignal(signal.SIGPIPE))
+restore_sigpipe()
 
 
 def assemble(problem: Problem) -> Operators:
@@ -30,12 +27,10 @@ def assemble(problem: Problem) -> Operators:
     sensor_matrix = None if sensors is None else space.evaluation_matrix(sensors)
     stiffness, source, nonlinearity = split_operator(space, problem)
 
-    region = ufl.dx if cost.region is None else space.measure(space.cells_in(cost.region, "the cost's region"))
     y, v = space.trial, space.test
-    state_cost = space.matrix(
-        (space.constant(cost.state) * y * v + space.constant(cost.gradient) * ufl.dot(ufl.grad(y), ufl.grad(v)))
-        * region
-    )
+    density = space.constant(cost.state) * y * v + space.constant(cost.gradient) * ufl.dot(ufl.grad(y), ufl.grad(v))
+    region = None if cost.region is None else space.cells_in(cost.region, "the cost's region")
+    state_cost = space.matrix(density * ufl.dx if region is None else space.integral(density, region))
     cell_type, cell_nodes = space.vtk_cells()
     return Operators(
         coordinates=coordinates,
@@ -87,7 +82,7 @@ def _actuators(space: Space, problem: Problem, dirichlet_nodes: Indices) -> tupl
             entities = space.facets_in(place, name) if on_boundary else space.cells_in(place, name)
             profile = np.zeros(len(space.coordinates))
             profile[space.nodes_on(entities, facets=on_boundary)] = 1
-            load = space.vector(space.test * space.measure(entities, facets=on_boundary))
+            load = space.vector(space.integral(space.test, entities, facets=on_boundary))
         else:
             profile = space.shape_of(place, space.coordinates, name)
             if on_boundary:
@@ -112,7 +107,14 @@ def _per_actuator(name: str, values: Any, count: int) -> Array:
 
 
 def _bounds(bounds: Any, count: int) -> tuple[Array, Array]:
-    pair = (-finite_array("bounds", bounds), bounds) if np.isscalar(bounds) else tuple(bounds)
+    pair: Any = (-finite_array("bounds", bounds), bounds) if np.isscalar(bounds) else tuple(bounds)
+    if not isinstance(bounds, tuple) and len(pair) == count and all(np.ndim(each) == 0 and each > 0 for each in pair):
+        limits = np.asarray(bounds).tolist()
+        raise ValueError(
+            f"bounds={limits} is ambiguous. For a limit on the size of each control, write "
+            f"bounds=({[-limit for limit in limits]}, {limits}). For one range that all controls share, write "
+            f"a tuple: bounds=({min(limits)}, {max(limits)})."
+        )
     if len(pair) == 2:
         low, high = (_per_actuator("bounds", side, count) for side in pair)
         if (low < high).all():

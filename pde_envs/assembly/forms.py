@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import ufl
-from dolfinx import fem
+from dolfinx import fem, mesh
 from scipy import sparse
 from ufl import classes
 from ufl.algorithms import expand_derivatives
@@ -15,12 +15,14 @@ from ufl.algorithms.check_arities import ArityMismatch
 from ufl.corealg.traversal import unique_post_traversal
 
 from pde_envs.assembly.compiler import compiled
+from pde_envs.assembly.form_checks import StateSymbol, TimeSymbol, checked_form
 from pde_envs.assembly.space import Space
 from pde_envs.discrete.operators import Indices, Nonlinearity, Reaction, selection
 from pde_envs.problem import Array, Problem
 
 HIGHEST_REACTION_DEGREE = 7
-SCALAR_ONLY = "y and v are scalar: systems of PDEs are not supported"
+# Terms this many times larger than their sum leave rounding errors near the tolerance of Newton's method.
+LARGEST_CANCELLATION = 1e5
 LINEAR_OPERATORS = (
     classes.Sum,
     classes.Grad,
@@ -33,6 +35,17 @@ LINEAR_OPERATORS = (
     classes.Restricted,
     classes.Variable,
 )
+
+
+class NamedTag(int):
+    """A tag's number that knows its name, because a curve and a surface may share either."""
+
+    name: str
+
+    def __new__(cls, number: int, name: str) -> "NamedTag":
+        tag = super().__new__(cls, number)
+        tag.name = name
+        return tag
 
 
 class TagNumbers(dict[str, int]):
@@ -57,17 +70,30 @@ class GeneralForm:
     def __init__(self, problem: Problem, space: Space | None = None) -> None:
         self._problem = problem
         self._space = space = space or Space(problem.mesh, problem.degree)
-        self._state, self._time = fem.Function(space.functions), space.constant(0)
+        state, time = StateSymbol(space.functions), TimeSymbol(space.mesh, 0.0)
         context = FormContext(
             x=ufl.SpatialCoordinate(space.mesh),
-            t=self._time,
+            t=time,
             nu=None if problem.nu is None else space.constant(problem.nu),
             mesh=space.mesh,
-            tags=TagNumbers({name: number for name, (_, number) in space.tagged.names.items()}),
+            tags=TagNumbers({name: NamedTag(number, name) for (_, name), number in space.tagged.names.items()}),
         )
-        self._form = form = _checked_form(problem, space, self._state, context)
+        form = checked_form(problem.form, state, space.test, context, problem.degree)
+        self._compile(_with_tags(space, form), state, time)
+
+    def _compile(self, written: Any, state: Any, time: Any) -> None:
+        """Work on copies of the form's constants and functions, so that no later change to them alters the problem."""
+        space = self._space
+        self._state, self._time = fem.Function(space.functions), space.constant(0)
+        copies = {state: self._state, time: self._time}
+        copies |= {
+            each: fem.Constant(space.mesh, each.value.copy()) for each in written.constants() if each is not time
+        }
+        copies |= {each: each.copy() for each in written.coefficients() if each is not state}
+        self._form = form = ufl.replace(written, copies)
         self.depends_on_time = any(constant is self._time for constant in form.constants())
-        self.degree = max(_degree_in(self._state, part.integrand()) for part in expand_derivatives(form).integrals())
+        integrals = expand_derivatives(form).integrals()
+        self.degree = max((_degree_in(self._state, part.integrand()) for part in integrals), default=0)
         if self.degree == 0:
             raise ValueError("the form does not depend on the state y")
         try:
@@ -83,6 +109,12 @@ class GeneralForm:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GeneralForm, (self._problem,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GeneralForm":
+        twin = object.__new__(GeneralForm)
+        vars(twin).update(vars(self))
+        twin._compile(self._form, self._state, self._time)
+        return twin
 
     def values(self, state: Array, time: float) -> Array:
         self._move_to(state, time)
@@ -125,36 +157,48 @@ def split_operator(space: Space, problem: Problem) -> tuple[sparse.csr_array, Ar
         if form.degree == 1:
             return stiffness, source, None
         if (reaction := _as_reaction(space, problem, form)) is not None:
-            return stiffness, source, reaction
+            # The terms of degree 0 and 1, as they are at most nodes.
+            volumes = space.mass.sum(axis=1)
+            solid = volumes > 1e-9 * volumes.max()  # the corners of P2 simplices have none
+            lowest = [np.median(term[solid] / volumes[solid]) for term in (-source, stiffness.sum(axis=1))]
+            polynomial = np.polynomial.Polynomial([*lowest, *reaction.arrays["coefficients"][2:]])
+            if _cancellation(polynomial, problem.dt) < LARGEST_CANCELLATION:
+                return stiffness, source, reaction
     return sparse.csr_array(shape), zero, form
 
 
-def _checked_form(problem: Problem, space: Space, state: Any, context: FormContext) -> Any:
-    try:
-        form = problem.form(state, space.test, context)
-    except (ValueError, IndexError, NotImplementedError) as error:
-        if any(word in str(error).lower() for word in ("shape", "rank", "indices", "index", "split", "scalar")):
-            raise ValueError(f"the form is not valid UFL: {error} ({SCALAR_ONLY})") from error
-        raise
-    if isinstance(form, (list, tuple)):
-        raise ValueError(f"form returned {len(form)} forms, but {SCALAR_ONLY}")
-    if not isinstance(form, ufl.Form):
-        raise ValueError(f"form must return a UFL form, such as `y * v * ufl.dx`, not {type(form).__name__}")
-    if form.arguments() != (space.test,):
-        raise ValueError(f"the form must use the given y and v, and no other trial or test function; {SCALAR_ONLY}")
-    return _with_tags(space, form)
+def _cancellation(g: np.polynomial.Polynomial, dt: float) -> float:
+    """How far the powers of y can outweigh the step `y/dt + g(y)` that they sum to, as those of (y − 300)⁵ do."""
+    y = np.r_[g.roots(), g.deriv().roots()].real
+    y = y[y != 0]
+    terms = np.polynomial.Polynomial(np.abs(g.coef))(abs(y))
+    return float((terms / (abs(y) / dt + abs(g(y)) + abs(y * g.deriv()(y)))).max(initial=0))
 
 
 def _with_tags(space: Space, form: Any) -> Any:
-    """Tie a plain `ds(3)` or `dx(3)` to the mesh's tags; DOLFINx would take it as an integral over nothing."""
+    """Tie each `dx(tag)`, `ds(tag)` and `dS(tag)` to its entities; DOLFINx takes a plain one as over nothing."""
     integrals = []
     for kind in dict.fromkeys(integral.integral_type() for integral in form.integrals()):
         of_kind = form.integrals_by_type(kind)
-        domains = next((own for integral in of_kind if (own := integral.subdomain_data()) is not None), None)
-        numbers = {number for each in of_kind for number in np.ravel(each.subdomain_id()).tolist()} - {"everywhere"}
-        if domains is None and numbers:
-            domains = [(number, space.integration_domain(kind, number)) for number in numbers]
-        integrals += [integral.reconstruct(subdomain_data=domains) for integral in of_kind]
+        own = next((tags for integral in of_kind if (tags := integral.subdomain_data()) is not None), None)
+        if own is not None and not isinstance(own, mesh.MeshTags):  # already in the assembler's terms
+            integrals += [integral.reconstruct(subdomain_data=own) for integral in of_kind]
+            continue
+        dimension, domains, numbers = space.dimension - (kind != "cell"), {}, []
+        for integral in of_kind:
+            number = integral.subdomain_id()
+            if number != "everywhere":
+                tag = getattr(number, "name", number)
+                if own is None:
+                    number = int(space.tag_number(tag, "the form", dimension))
+                entities = space.tagged.parts[dimension, number] if own is None else own.find(number)
+                domains[number] = space.integration_domain(kind, entities, tag)
+            numbers.append(number)
+        data = sorted(domains.items()) or None
+        integrals += [
+            integral.reconstruct(subdomain_id=number, subdomain_data=data)
+            for integral, number in zip(of_kind, numbers, strict=True)
+        ]
     return ufl.Form(integrals)
 
 

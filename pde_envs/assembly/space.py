@@ -111,31 +111,44 @@ class Space:
     def nodes_on(self, entities: Any, *, facets: bool = False) -> Indices:
         return self.nodes[fem.locate_dofs_topological(self.functions, self.dimension - facets, entities)]
 
-    def measure(self, entities: Any, *, facets: bool = False) -> Any:
-        """dx on some cells, or ds on some facets."""
-        tags = mesh.meshtags(self.mesh, self.dimension - facets, entities, 1)
-        return ufl.Measure("ds" if facets else "dx", self.mesh, subdomain_id=1, subdomain_data=tags)
+    def integral(self, integrand: Any, entities: Indices, *, facets: bool = False) -> Any:
+        """The integral over some cells, or over some facets, which may lie on the boundary or inside."""
+        if not facets:
+            return integrand * self._measure("dx", entities)
+        outer = np.isin(entities, self.boundary)
+        pieces = [(integrand, "ds", entities[outer]), (ufl.avg(integrand), "dS", entities[~outer])]
+        return sum(term * self._measure(kind, part) for term, kind, part in pieces if len(part))
 
-    def tagged_entities(self, tag: Any, name: str, dimension: int) -> Indices:
-        names = {label: number for label, (owner, number) in self.tagged.names.items() if owner == dimension}
-        parts = {number: entities for (owner, number), entities in self.tagged.parts.items() if owner == dimension}
-        if (number := names.get(tag, tag)) not in parts:
+    def _measure(self, kind: str, entities: Indices) -> Any:
+        tags = mesh.meshtags(self.mesh, self.dimension - (kind != "dx"), entities, 1)
+        return ufl.Measure(kind, self.mesh, subdomain_id=1, subdomain_data=tags)
+
+    def tag_number(self, tag: Any, name: str, dimension: int) -> int:
+        names = {label: number for (owner, label), number in self.tagged.names.items() if owner == dimension}
+        numbers = [number for owner, number in self.tagged.parts if owner == dimension]
+        if (number := names.get(tag, tag)) not in numbers:
             kind = "cell" if dimension == self.dimension else "facet"
-            raise ValueError(f"{name}: the mesh has no {kind} tag {tag!r}; it has {[*names, *parts] or 'none'}")
-        return parts[number]
+            raise ValueError(f"{name}: the mesh has no {kind} tag {tag!r}; it has {[*names, *numbers] or 'none'}")
+        return number
 
-    def integration_domain(self, integral_type: str, number: int) -> Indices:
-        """The tagged entities of a `dx(number)`, `ds(number)` or `dS(number)`, as DOLFINx's assembler takes them."""
-        entities = self.tagged_entities(number, "the form", self.dimension - (integral_type != "cell"))
-        if integral_type == "exterior_facet":
-            entities = np.intersect1d(entities, self.boundary)
+    def integration_domain(self, integral_type: str, entities: Indices, tag: Any) -> Indices:
+        """The entities of a `dx(tag)`, `ds(tag)` or `dS(tag)`, as DOLFINx's assembler takes them."""
+        if not len(entities):
+            raise ValueError(f"the form integrates over tag {tag!r}, which marks nothing")
+        if integral_type == "exterior_facet" and not len(entities := np.intersect1d(entities, self.boundary)):
+            raise ValueError(
+                f"tag {tag!r} lies inside the domain, where ds integrates over nothing: "
+                "write dS, with ufl.avg(y) and ufl.avg(v)"
+            )
+        if integral_type == "interior_facet" and not len(entities := np.setdiff1d(entities, self.boundary)):
+            raise ValueError(f"tag {tag!r} lies on the boundary, where dS integrates over nothing: write ds")
         self.mesh.topology.create_connectivity(self.dimension, self.dimension - 1)
         return fem.compute_integration_domains(getattr(fem.IntegralType, integral_type), self.mesh.topology, entities)
 
     def _entities_in(self, place: Place, name: str, dimension: int, candidates: Any) -> Indices:
         """The entities with a tag, or the candidates whose midpoints lie in a box or satisfy a function."""
         if isinstance(place, (str, int, np.integer)):
-            return self.tagged_entities(place, name, dimension)
+            return self.tagged.parts[dimension, self.tag_number(place, name, dimension)]
         midpoints = mesh.compute_midpoints(self.mesh, dimension, candidates)[:, : self.mesh.geometry.dim]
         entities = candidates[self.shape_of(place, midpoints, name) != 0]
         if not len(entities):

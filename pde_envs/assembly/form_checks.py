@@ -1,0 +1,116 @@
+"""Calls the user's form, and refuses what would be solved wrongly in silence."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import ufl
+from dolfinx import fem
+from ufl import classes
+from ufl.algorithms import expand_derivatives
+from ufl.corealg.traversal import unique_post_traversal
+
+SCALAR_ONLY = "y and v are scalar: systems of PDEs are not supported"
+# A function of Python, math or NumPy -> UFL's
+UFL_FUNCTIONS = {
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "sqrt", "erf", "sign")},
+    **{prefix + name: f"a{name}" for name in ("sin", "cos", "tan", "tan2") for prefix in ("a", "arc")},
+    **dict.fromkeys(["max", "maximum"], "max_value"),
+    **dict.fromkeys(["min", "minimum"], "min_value"),
+    **dict.fromkeys(["interp", "where", "heaviside", "clip", "floor", "ceil", "round"], "conditional"),
+    "log": "ln",
+}
+# How Python, NumPy and UFL say that they wanted a number.
+WANTED_A_NUMBER = ("__float__", "ufunc", "evaluated as bool", "with a sequence", "dtype('O')", "real number")
+CELL_SIZES = (
+    classes.CellDiameter,
+    classes.CellVolume,
+    classes.Circumradius,
+    classes.MinCellEdgeLength,
+    classes.MaxCellEdgeLength,
+)
+
+
+class _UsedAsNumber(BaseException):
+    """Not an Exception, which UFL would swallow."""
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise _UsedAsNumber
+
+
+class StateSymbol(fem.Function):
+    """The `y` of a form. It has no value yet."""
+
+    evaluate = __float__ = __complex__ = _refuse
+
+
+class TimeSymbol(fem.Constant):
+    """The `w.t` of a form. It has no value yet."""
+
+    evaluate = __float__ = __complex__ = _refuse
+    value = property(_refuse)
+
+
+def checked_form(write: Callable[..., Any], state: StateSymbol, test: Any, context: Any, degree: int) -> Any:
+    try:
+        form = write(state, test, context)
+    except (_UsedAsNumber, TypeError, ValueError, IndexError, NotImplementedError) as error:
+        if isinstance(error, _UsedAsNumber) or any(words in str(error) for words in WANTED_A_NUMBER):
+            raise ValueError(_advice_on_functions(error)) from error
+        if not isinstance(error, TypeError) and any(
+            word in str(error).lower() for word in ("shape", "rank", "indices", "index", "split", "scalar")
+        ):
+            raise ValueError(f"the form is not valid UFL: {error} ({SCALAR_ONLY})") from error
+        raise
+    if isinstance(form, (list, tuple)):
+        raise ValueError(f"form returned {len(form)} forms, but {SCALAR_ONLY}")
+    if not isinstance(form, ufl.Form):
+        raise ValueError(f"form must return a UFL form, such as `y * v * ufl.dx`, not {type(form).__name__}")
+    if form.arguments() != (test,):
+        raise ValueError(f"the form must use the given y and v, and no other trial or test function; {SCALAR_ONLY}")
+    _check_derivatives(expand_derivatives(form), (state, test), degree)
+    return form
+
+
+def _advice_on_functions(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    libraries = ("ufl", "numpy", "scipy", "pde_envs")
+    own = [frame for frame in frames if frame.f_globals.get("__name__", "").partition(".")[0] not in libraries]
+    names = [name for name in own[-1].f_code.co_names if name in UFL_FUNCTIONS] if own else []
+    advice = [f"ufl.{UFL_FUNCTIONS[name]} for {name}" for name in names] or ["ufl.cos, ufl.exp or the like"]
+    return (
+        "y, w.t and w.x are symbols, but the form uses one as a number, as Python, math and NumPy do. "
+        f"Use UFL's functions: {', '.join(advice)}. For an `if` or a table, write ufl.conditional(w.t < 1, a, b)."
+    )
+
+
+def _check_derivatives(form: Any, unknowns: tuple[Any, ...], degree: int) -> None:
+    """Lagrange elements have kinks between cells, which a second derivative would miss unless the form treats them."""
+
+    def orders(integrals: Any, **options: bool) -> int:
+        return max((_order(each.integrand(), unknowns, **options) for each in integrals), default=0)
+
+    penalises_kinks = degree > 1 and orders(form.integrals_by_type("interior_facet"), with_stabilisation=True) > 0
+    order = orders(form.integrals(), with_stabilisation=False)
+    if order > (degree if penalises_kinks else 1):
+        raise ValueError(
+            f"the form takes a derivative of order {order} of y or v, which P{degree} elements cannot carry. "
+            "Integrate by parts until only first derivatives remain. "
+            "A fourth-order problem needs degree=2 and interior penalty terms on dS."
+        )
+
+
+def _order(expression: Any, unknowns: tuple[Any, ...], *, with_stabilisation: bool) -> int:
+    """The highest derivative of the unknowns. A term with the cell's size as a factor is stabilisation, as in SUPG."""
+    orders: dict[Any, int] = {}  # −1 where there is no unknown
+    stabilises: dict[Any, bool] = {}
+    for node in unique_post_traversal(expression):
+        operands = node.ufl_operands
+        combine = all if isinstance(node, (classes.Sum, classes.ListTensor)) else any
+        stabilises[node] = isinstance(node, CELL_SIZES) or combine(stabilises[operand] for operand in operands)
+        order = max((orders[operand] for operand in operands), default=0 if node in set(unknowns) else -1)
+        if stabilises[node] and not with_stabilisation:
+            order = -1
+        orders[node] = order + (order >= 0 and isinstance(node, classes.Grad))
+    return orders[expression]
