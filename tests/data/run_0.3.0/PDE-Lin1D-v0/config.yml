@@ -1,0 +1,13 @@
+!!python/object/apply:collections.OrderedDict
+- - - env_kwargs
+    - horizon: 0.4
+  - - n_timesteps
+    - 1200
+  - - normalize
+    - true
+  - - policy
+    - PDECnnPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 16
+      - 16
