@@ -14,7 +14,7 @@ from harness import arguments, run_all, table
 
 from sb3_hjdqn import HJDQN
 from sb3_hjdqn.experiments import zoo
-from sb3_hjdqn.experiments.runs import load_run
+from sb3_hjdqn.experiments.zoo.runs import load_run
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import controlgym_pdes

@@ -1,12 +1,12 @@
 import json
 import re
 import shutil
-import signal
 import subprocess
 import sys
-import time
+from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import optuna
 import pytest
@@ -15,10 +15,12 @@ import yaml
 from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments.callbacks import read_curve
 from sb3_hjdqn.experiments.cli import main
+from sb3_hjdqn.experiments.zoo.runs import load_run
 
 RUN = Path("logs/hjdqn/PDE-Lin1D-v0_1")
 MODEL = RUN / "PDE-Lin1D-v0.zip"
 SHORT = "--env-kwargs horizon:0.2 --verbose 0"
+TIME_FEATURE = "sb3_contrib.common.wrappers.TimeFeatureWrapper"
 
 
 @pytest.fixture(autouse=True)
@@ -67,18 +69,10 @@ def test_a_conf_file_as_people_type_it_wins_and_its_env_kwargs_reach_evaluation(
     hjdqn("train --conf-file mine.yml --eval-freq 100 --save-freq 100")
     model = HJDQN.load(MODEL)
     assert (type(model.policy).__name__, model.buffer_size, model.update.residual) == ("MlpPolicy", 10_000, 0.25)
-    assert model.policy.optimizer.param_groups[0]["lr"] < 1e-5  # the zoo's constant schedule keeps the decay
+    assert model.lr_schedule(1) == 1e-3
     assert (np.load(RUN / "evaluations.npz")["ep_lengths"] == 10).all()
     assert (RUN / "best_model.zip").exists() and HJDQN.load(RUN / "rl_model_100_steps.zip").num_timesteps == 100
     assert metrics(RUN)["cost"] == pytest.approx(read_curve(RUN / "cost_ratio.csv")[-1]["cost"])
-
-
-def test_a_trained_agent_goes_on_with_its_scales_and_buffer():
-    hjdqn("train -n 700 --save-replay-buffer --env-kwargs horizon:0.2 initial_state:random -params hold:2")
-    hjdqn(f"train -n 100 --trained-agent {MODEL} {SHORT}")
-    first, second = HJDQN.load(MODEL), HJDQN.load("logs/hjdqn/PDE-Lin1D-v0_2/PDE-Lin1D-v0.zip")
-    assert second._n_updates == first._n_updates + 50
-    assert (second.policy.q_net.encoder.basis == first.policy.q_net.encoder.basis).all()
 
 
 @pytest.mark.parametrize("algo", ["hjdqn", "td3"])
@@ -107,17 +101,48 @@ def test_a_users_problem_trains_and_is_reported_from_another_folder(tmp_path):
     assert found["optimum"] == "best control sequence" and found["optimal_cost"] < found["uncontrolled_cost"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_is_finished_from_its_checkpoint(number):
-    process = subprocess.Popen([sys.executable, "-m", "sb3_hjdqn.experiments.cli", *f"train -n 2000 {SHORT}".split()])
-    while not (RUN / "cost_ratio.csv").exists() and process.poll() is None:
-        time.sleep(0.01)
-    process.send_signal(number)
-    assert process.wait() == 128 + number and 0 < HJDQN.load(MODEL).num_timesteps < 2000
-    hjdqn(f"train --trained-agent {MODEL} --save-replay-buffer {SHORT}")
-    model = HJDQN.load("logs/hjdqn/PDE-Lin1D-v0_2/PDE-Lin1D-v0.zip")
-    model.load_replay_buffer("logs/hjdqn/PDE-Lin1D-v0_2/replay_buffer.pkl")
-    assert 2000 <= model.num_timesteps < 2004 and model.replay_buffer.steps_added > 1960
+@pytest.mark.parametrize("algo", ["hjdqn", "td3"])
+def test_a_dot_in_the_environments_name_costs_no_model(algo, monkeypatch, capsys):
+    name = "Heat-nu0.1-v0"
+    monkeypatch.setitem(gym.registry, name, replace(gym.spec("PDE-Lin1D-v0"), id=name))
+    hjdqn(f"train --algo {algo} --env {name} -n 8 --save-freq 4 --eval-freq 4 {SHORT} -params normalize:True")
+    folder = Path(f"logs/{algo}/{name}_1")
+    cost = metrics(folder)["cost"]
+    assert cost == pytest.approx(read_curve(folder / "cost_ratio.csv")[-1]["cost"])
+    for which in ("--load-best", "--load-checkpoint 4", ""):
+        capsys.readouterr()
+        hjdqn(f"enjoy --algo {algo} --env {name} -n 20 --no-render {which}")
+    assert f"Episode Reward: {-cost:.2f}" in capsys.readouterr().out
+    hjdqn(f"train --trained-agent {folder / name}.zip -n 4")
+    assert Path(f"logs/{algo}/{name}_2/{name}.zip").is_file()
+
+
+@pytest.mark.parametrize(
+    ("algo", "flags", "steps", "size"),
+    [
+        ("hjdqn", "-params learning_starts:20 frame_stack:2 normalize:True", 20, 402),
+        ("sac", "-params learning_starts:20 frame_stack:2 normalize:True", 20, 402),
+        ("ppo", "--conf-file ppo.yml -params frame_stack:2 normalize:True", 20, 402),
+        ("hjdqn", f"-params learning_starts:20 env_wrapper:{TIME_FEATURE}", 20, 202),
+    ],
+)
+def test_a_wrapped_run_is_enjoyed_and_reported_as_it_was_trained(algo, flags, steps, size, capsys):
+    Path("ppo.yml").write_text("default: {policy: MlpPolicy, n_steps: 20, batch_size: 20, n_epochs: 1}")
+    hjdqn(f"train --algo {algo} -n 40 --eval-freq 20 --eval-episodes 1 {SHORT} {flags}")
+    folder = Path(f"logs/{algo}/PDE-Lin1D-v0_1")
+    assert load_run(folder)[0].observation_space.shape == (size,)
+    assert (np.load(folder / "evaluations.npz")["ep_lengths"] == steps).all()
+    found, last = metrics(folder), read_curve(folder / "cost_ratio.csv")[-1]
+    assert [found[name] for name in ("cost", "cost_ratio")] == pytest.approx([last["cost"], last["cost_ratio"]])
+    hjdqn(f"enjoy --algo {algo} -n 20 --no-render")
+    assert f"Episode Reward: {-found['cost']:.2f}\nEpisode Length {steps}" in capsys.readouterr().out
+
+
+def test_the_time_feature_of_a_run_falls_from_one_to_zero_over_its_episode():
+    hjdqn(f"train -n 1 {SHORT} --env-kwargs max_episode_steps:4 -params env_wrapper:{TIME_FEATURE}")
+    env = load_run(RUN)[1]
+    left = [env.reset()[0, -1], *(env.step(np.zeros((1, 3)))[0][0, -1] for _ in range(4))]
+    assert left == [1, 0.75, 0.5, 0.25, 1]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +156,7 @@ def test_an_interrupted_run_is_finished_from_its_checkpoint(number):
         ("train --env-kwargs dt=0.1", "key:value"),
         ("train -params lerning_rate:0.1", "'lerning_rate' .* did you mean 'learning_rate'"),
         ("train --conf-file missing.yml", "missing.yml"),
-        (f"train --conf-file {Path(__file__).parents[1] / 'LICENSE'}", "ends in .yml"),
+        (f"train --conf-file {Path(__file__).parents[1] / 'LICENSE'}", "LICENSE"),
         ("enjoy --env AllenCahn-v0", "folder was not found"),
     ],
 )

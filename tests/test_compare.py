@@ -8,15 +8,15 @@ import sys
 import time
 from pathlib import Path
 
-import gymnasium as gym
 import psutil
 import pytest
 from distributed import Client
 
 from sb3_hjdqn.experiments.cli import main
+from sb3_hjdqn.experiments.comparison import dispatch
 from sb3_hjdqn.experiments.comparison.dispatch import local_cluster
-from sb3_hjdqn.experiments.comparison.page import write_results
-from sb3_hjdqn.experiments.comparison.plan import Run, fingerprint
+from sb3_hjdqn.experiments.comparison.page import COLUMNS, write_results
+from sb3_hjdqn.experiments.comparison.plan import Run, make_env
 from sb3_hjdqn.experiments.comparison.summary import Summary
 
 SHORT = "--envs PDE-Lin1D-v0 -n 40 --env-kwargs horizon:0.1 --out out"
@@ -112,10 +112,39 @@ def test_the_local_cluster_listens_on_loopback_alone():
     assert {each.laddr.ip for each in opened} == {"127.0.0.1"}
 
 
-def test_a_problem_that_changed_under_its_name_is_another_setting():
-    changes = [{}, {"dt": 0.02}, {"horizon": 1}, {"initial_state": 1.0}, {"measurement_noise": 0.1}]
-    found = [fingerprint(gym.make("PDE-Lin1D-v0", **options)) for options in [*changes, {}]]
-    assert len(set(found)) == len(changes) and found[0] == found[-1]
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("index.html", "<title>Comparison</title> of my rods"),
+        ("results.csv", "algo,env,seed\nmine,rod,1\n"),
+        ("results.csv", ",".join([*COLUMNS, "my notes"])),
+    ],
+)
+def test_a_users_own_file_is_not_replaced(name, content, capsys):
+    Path("out").mkdir()
+    Path("out", name).write_text(content)
+    assert compare(SHORT) == 1 and f"{Path('out', name)} is not as" in capsys.readouterr().err
+    assert [path.read_text() for path in Path("out").iterdir()] == [content]
+
+
+def test_the_loss_of_the_last_worker_is_announced_and_the_runs_go_on_with_the_next(monkeypatch):
+    def announce(message, _):
+        messages.append(message)
+        cluster.scale(1)
+
+    messages = []
+    monkeypatch.setattr(dispatch.tqdm, "write", announce)
+    with local_cluster(1) as cluster, Client(cluster) as client:
+        ended = dispatch._as_they_end([first := client.submit(abs, -1), client.submit(time.sleep, 1)], client)
+        assert next(ended) is first
+        cluster.scale(0)
+        assert [future.status for future in ended] == ["finished"]
+    assert "no workers, and 1 runs are waiting" in messages[0]
+
+
+def test_the_flags_env_kwargs_add_to_the_files():
+    env = make_env("PDE-Lin1D-v0", {"dt": 0.02, "horizon": 1}, ["horizon:0.1"]).unwrapped
+    assert (env.dt, env.episode_steps) == (0.02, 5)
 
 
 @pytest.mark.parametrize(

@@ -133,8 +133,8 @@ def test_a_failed_save_leaves_the_earlier_file_whole(saved, env, monkeypatch):
 def test_a_kill_during_a_save_of_the_command_leaves_the_earlier_file_whole(algo, tmp_path):
     program = f"""
 import os, signal, torch
-from sb3_hjdqn.experiments.atomic_saves import atomic_saves
-from sb3_hjdqn.experiments.zoo import ALGOS
+from sb3_hjdqn.experiments.zoo.patches import atomic_saves
+from sb3_hjdqn.experiments.zoo.algorithms import ALGOS
 model = ALGOS[{algo!r}]("MlpPolicy", "Pendulum-v1", buffer_size=10)
 torch.save = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 with atomic_saves():

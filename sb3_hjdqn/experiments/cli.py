@@ -1,11 +1,14 @@
 """The `hjdqn` command."""
 
 import argparse
+import os
 import sys
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+
+from sb3_hjdqn.experiments import mpi
 
 ZOO_COMMANDS = {
     "train": "train or tune any algorithm; takes rl-zoo3's flags (see `hjdqn train --help`)",
@@ -35,8 +38,9 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     add("--first-seed", type=partial(_count, 0), default=0, help="default: 0")
     add("-n", "--n-timesteps", type=partial(_count, 1), default=20_000, help="solver steps a run (default: 20000)")
     add("--out", type=Path, default=Path("comparison"), metavar="FOLDER", help="default: comparison")
-    add("--env-kwargs", nargs="+", default=[], metavar="KEY:VALUE", help="options of every environment")
-    add("--gym-packages", nargs="+", default=[], metavar="MODULE", help="modules that register your problems")
+    several = partial(add, nargs="+", action="extend", default=[])
+    several("--env-kwargs", metavar="KEY:VALUE", help="options of every environment")
+    several("--gym-packages", metavar="MODULE", help="modules that register your problems")
     add("--conf-dir", type=Path, metavar="FOLDER", help="holds ALGO.yml files that replace the packaged ones")
     add("--device", default="cpu", help="PyTorch's device (default: cpu)")
     where = parser.add_mutually_exclusive_group().add_argument
@@ -63,7 +67,7 @@ def _compare(options: argparse.Namespace) -> int:
 def _report(folder: Path) -> int:
     if not folder.is_dir():  # before the slow imports
         raise FileNotFoundError(f"the run folder {folder} does not exist")
-    from sb3_hjdqn.experiments.runs import report_run
+    from sb3_hjdqn.experiments.zoo.runs import report_run
 
     metrics = report_run(folder)
     print(f"cost {metrics['cost']:.6g}, optimal {metrics['optimal_cost']:.6g}, ratio {metrics['cost_ratio']:.4f}")
@@ -76,6 +80,8 @@ def main(arguments: list[str] | None = None) -> int:
     options, flags = parser.parse_known_args(arguments)
     if flags and options.command not in ZOO_COMMANDS:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
+    for variable in filter(mpi.is_launchers, list(os.environ)):
+        del os.environ[variable]
     try:
         if options.command == "report":
             return _report(options.run_folder)

@@ -21,8 +21,25 @@ COLUMNS = [
 ]
 
 
+def check_outputs(out: Path) -> None:
+    """Refuse to replace a page or a table that no comparison wrote, or a table to which the user has added columns."""
+    for path, is_ours in [(out / "index.html", _is_our_page), (out / "results.csv", _is_our_table)]:
+        if path.exists() and not is_ours(path.read_text("utf-8-sig", errors="replace")):
+            raise FileExistsError(f"{path} is not as `hjdqn compare` writes it: move it, or choose another --out")
+
+
+def _is_our_page(text: str) -> bool:
+    return "<title>Comparison</title>" in text and "J/J*" in text
+
+
+def _is_our_table(text: str) -> bool:
+    columns = text.partition("\n")[0].split(",")
+    return {"algo", "status", "hyperparams"} <= set(columns) <= set(COLUMNS)
+
+
 def write_results(runs: list[Run], results: list[Result | None], out: Path) -> str:
     """Write both files, and return the summary as text. A result of None is a run that has not ended."""
+    check_outputs(out)
     rows = [_row(run, result) for run, result in zip(runs, results, strict=True)]
     as_text = ({name: _as_text(value) for name, value in row.items()} for row in rows)
     storage.write_csv(out / "results.csv", COLUMNS, as_text)

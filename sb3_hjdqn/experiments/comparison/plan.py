@@ -1,9 +1,7 @@
 """The runs of a comparison, each with everything that its result depends on, and their folders."""
 
 import argparse
-import contextlib
 import hashlib
-import io
 import json
 import os
 from dataclasses import asdict, dataclass
@@ -13,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from pde_envs.registration import is_pde
 from sb3_hjdqn import storage
-from sb3_hjdqn.experiments import zoo
-from sb3_hjdqn.experiments.manager import Manager
-from sb3_hjdqn.experiments.scoring import Trial
+from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
+from sb3_hjdqn.experiments.zoo import hyperparameters
+from sb3_hjdqn.experiments.zoo.runs import import_gym_packages
+from sb3_hjdqn.experiments.zoo.values import read_pairs, with_counts
 
 FORMAT_VERSION = 1
 LARGEST_COMPARISON = 100_000  # runs
@@ -75,12 +73,11 @@ def plan(options: argparse.Namespace) -> list[Run]:
         raise ValueError(f"a comparison has at most {LARGEST_COMPARISON:,} runs: lower --seeds")
     if options.conf_dir is not None and not any((options.conf_dir / f"{algo}.yml").is_file() for algo in algos):
         raise FileNotFoundError(f"--conf-dir {options.conf_dir} holds none of {'.yml, '.join(algos)}.yml")
-    zoo.import_gym_packages(options.gym_packages, os.getcwd())
-    env_kwargs = zoo.read_pairs("--env-kwargs", options.env_kwargs)
+    import_gym_packages(options.gym_packages, os.getcwd())
 
     @cache
     def problem(env_id: str, from_file: str) -> str:
-        return fingerprint(gym.make(env_id, **env_kwargs or json.loads(from_file)))
+        return fingerprint(make_env(env_id, json.loads(from_file), options.env_kwargs))
 
     cells = []
     for env_id in envs:
@@ -97,28 +94,13 @@ def plan(options: argparse.Namespace) -> list[Run]:
     ]
 
 
-def fingerprint(env: gym.Env[Any, Any]) -> str:
-    """A digest of how the problem answers one fixed control sequence, rounded to be the same on any machine."""
-    probe = _Probe(env.action_space)
-    run = Trial(probe, env).run()
-    operators = run.operators
-    figures = [operators.dt, operators.steps, *operators.low, *operators.high, run.cost, probe.seen]
-    return hashlib.sha256(" ".join(f"{figure:.6g}" for figure in figures).encode()).hexdigest()[:16]
-
-
-class _Probe:
-    def __init__(self, space: Any) -> None:
-        self.space, self.seen, self.random = space, 0.0, np.random.default_rng(0)
-
-    def predict(self, observation: Any, *_: Any, **__: Any) -> tuple[Any, None]:
-        self.seen += float(abs(observation) @ np.linspace(1, 2, len(observation)))
-        return 0.01 * self.random.uniform(self.space.low, self.space.high), None
+def make_env(env_id: str, from_file: dict[str, Any], flags: list[str]) -> gym.Env[Any, Any]:
+    """The problem that `hjdqn train` makes of a file's `env_kwargs` and the flag's."""
+    return gym.make(env_id, **from_file | with_counts(read_pairs("--env-kwargs", flags)))
 
 
 def _hyperparams(algo: str, env_id: str, options: argparse.Namespace) -> dict[str, Any]:
-    zoo.check_algorithm(algo)
     own = options.conf_dir and options.conf_dir / f"{algo}.yml"
-    config = str(own) if own and own.is_file() else None
-    manager = Manager(argparse.Namespace(), algo, env_id, "", n_timesteps=options.n_timesteps, config=config)
-    with contextlib.redirect_stdout(io.StringIO()):
-        return dict(manager.read_hyperparameters()[1])
+    entry, source = hyperparameters.from_file(algo, env_id, str(own) if own and own.is_file() else None)
+    found = hyperparameters.checked(entry | {"n_timesteps": options.n_timesteps}, algo, env_id, source)
+    return dict(sorted(found.items()))

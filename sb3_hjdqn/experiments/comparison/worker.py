@@ -11,13 +11,15 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from sb3_hjdqn.experiments import mpi
+
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
 def train(settings: dict[str, Any], directory: str) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Runs on a Dask worker. Returns the result, or its `error`, and the files of the run folder."""
-    # Dask's nannies set MALLOC_TRIM_THRESHOLD_, which makes every large tensor fault its pages in anew.
-    variables = {name: value for name, value in os.environ.items() if name != "MALLOC_TRIM_THRESHOLD_"} | ONE_THREAD
+    variables = {name: value for name, value in os.environ.items() if not mpi.is_launchers(name)} | ONE_THREAD
+    variables.pop("MALLOC_TRIM_THRESHOLD_", None)  # set by Dask's nannies; every large tensor would fault in anew
     with tempfile.TemporaryDirectory(prefix="hjdqn-") as name:
         scratch = Path(name)
         (scratch / "settings.json").write_text(json.dumps(settings))
@@ -49,20 +51,21 @@ def _end_with_parent(scratch: Path) -> None:
 
 
 def _train_here(scratch: Path) -> dict[str, Any]:
-    import gymnasium as gym
     import yaml
 
     from sb3_hjdqn.experiments import zoo
     from sb3_hjdqn.experiments.callbacks import CURVE_FILE, read_curve
-    from sb3_hjdqn.experiments.comparison.plan import Run, fingerprint
-    from sb3_hjdqn.experiments.manager import versions
+    from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
+    from sb3_hjdqn.experiments.comparison.plan import Run, make_env
     from sb3_hjdqn.experiments.scoring import Score, Trial
+    from sb3_hjdqn.experiments.zoo.manager import versions
+    from sb3_hjdqn.experiments.zoo.runs import import_gym_packages
 
     run = Run(**json.loads((scratch / "settings.json").read_text()))
     if (release := versions()["sb3-hjdqn"]) != run.release:
         raise ValueError(f"the worker has sb3-hjdqn {release}, but the client has {run.release}")
-    zoo.import_gym_packages(run.gym_packages, os.getcwd())
-    env = gym.make(run.env, **zoo.read_pairs("--env-kwargs", run.env_kwargs) or run.hyperparams.get("env_kwargs", {}))
+    import_gym_packages(run.gym_packages, os.getcwd())
+    env = make_env(run.env, run.hyperparams.get("env_kwargs", {}), run.env_kwargs)
     if fingerprint(env) != run.problem:
         raise ValueError(f"{run.env} is another problem on the worker than it was on the client")
     trial = Trial(None, env)

@@ -1,11 +1,25 @@
 """Optuna's search spaces for HJDQN and its rivals, in the form that rl-zoo3 asks for."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import optuna
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3.common.noise import NormalActionNoise
 from torch import nn
+
+Sample = Callable[..., dict[str, Any]]  # the hyperparameters of a new trial
+Convert = Callable[[dict[str, Any]], dict[str, Any]]  # those of a stored one
+
+
+def search_space(algo: str, hyperparams: dict[str, Any]) -> tuple[Sample, Convert]:
+    if algo not in HYPERPARAMS_SAMPLER:
+        raise ValueError(f"rl-zoo3 has no search space for {algo}")
+    if hyperparams.get("scaling"):
+        return partial(sample_rival, algo), convert_rival
+    return HYPERPARAMS_SAMPLER[algo], HYPERPARAMS_CONVERTER[algo]
 
 
 def sample_hjdqn(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +53,7 @@ def convert_published(sampled_params: dict[str, Any]) -> dict[str, Any]:
     return dict(sampled_params)
 
 
-def sample_aided(algo: str, trial: optuna.Trial, n_actions: int, *_: Any) -> dict[str, Any]:
+def sample_rival(algo: str, trial: optuna.Trial, n_actions: int, *_: Any) -> dict[str, Any]:
     """For DDPG, TD3 and SAC with `scaling`. The zoo's own spaces have no hold, and their τ and rates are too low."""
     trial.suggest_float("learning_rate", 5e-4, 4e-3, log=True)
     trial.suggest_float("tau", 0.01, 0.15, log=True)
@@ -53,14 +67,14 @@ def sample_aided(algo: str, trial: optuna.Trial, n_actions: int, *_: Any) -> dic
         trial.suggest_float("noise_std", 0.04, 0.3, log=True)
     if algo == "td3":
         trial.suggest_float("target_policy_noise", 0.005, 0.1, log=True)
-    hyperparams = convert_aided(trial.params)
+    hyperparams = convert_rival(trial.params)
     if algo != "sac":
         sigma = np.full(n_actions, hyperparams.pop("noise_std"))
         hyperparams["action_noise"] = NormalActionNoise(0 * sigma, sigma)
     return hyperparams
 
 
-def convert_aided(sampled_params: dict[str, Any]) -> dict[str, Any]:
+def convert_rival(sampled_params: dict[str, Any]) -> dict[str, Any]:
     hyperparams = convert_hjdqn(sampled_params)
     width, activation = hyperparams.pop("width"), getattr(nn, hyperparams.pop("activation"))
     return hyperparams | {"policy_kwargs": {"net_arch": [width, width], "activation_fn": activation}}

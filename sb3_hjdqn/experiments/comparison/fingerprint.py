@@ -1,0 +1,92 @@
+"""A digest of a problem, which changes with any edit to it and is the same on every machine."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from scipy import sparse
+
+from pde_envs.discrete.operators import Operators
+from pde_envs.problem import Array
+from pde_envs.trajectory import episode_length, pde_of
+
+RESOLUTION = 1e-8  # far above the rounding errors in which machines differ
+ROUNDING_ERROR = 1e-13  # relative to an array's largest entry
+STARTS = 32
+PROBE_SIZES = 10.0 ** np.arange(-3, 5)
+PROBE_VALUES = 4000  # of each size: so many that a threshold in y cannot move by a thousandth unseen
+# The two functions are probed. The cells only serve drawing, in an order that is DOLFINx's to choose.
+NOT_WALKED = ("nonlinearity", "sampler", "cell_nodes")
+
+
+def fingerprint(env: gym.Env[Any, Any]) -> str:
+    pde = pde_of(env)
+    operators = pde.operators
+    problem = {
+        field.name: getattr(operators, field.name) for field in fields(operators) if field.name not in NOT_WALKED
+    }
+    problem["steps"] = episode_length(env)
+    problem["starts"] = [_start(env, seed) for seed in range(STARTS)]
+    with np.errstate(all="ignore"):
+        problem["nonlinearity"] = [_summary(values) for values in _probed_nonlinearity(operators)]
+    return hashlib.sha256(json.dumps(_plain(problem), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _start(env: gym.Env[Any, Any], seed: int) -> list[int]:
+    env.reset(seed=seed)
+    return _summary(pde_of(env).state)
+
+
+def _probed_nonlinearity(operators: Operators) -> Iterator[Array]:
+    """N(y, t) at rough states of all sizes and both signs, and at every step of the 2T over which J* is sought."""
+    if (term := operators.nonlinearity) is None:
+        return
+    start = operators.initial_state
+    rough = np.exp(_weights((math.ceil(PROBE_VALUES / len(start)), len(start))))
+    for size in [*PROBE_SIZES, *-PROBE_SIZES]:
+        yield np.concatenate([term.gather @ term.values(state, operators.dt) for state in start + size * rough])
+    for step in range(2 * operators.steps + 1 if term.depends_on_time else 0):
+        yield term.gather @ term.values(start + 0.1 * rough[0], step * operators.dt)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON holds it. What this cannot see into is an error, so that no new field of `Operators` goes unseen."""
+    if value is None or isinstance(value, (str, bool)):
+        return value
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, slice):
+        return _plain([value.start, value.stop, value.step])
+    if sparse.issparse(value):
+        return [*value.shape, *_summary(value @ _weights(value.shape[1]))]
+    if isinstance(value, (int, float, np.ndarray, np.generic)):
+        array = np.asarray(float(value) if isinstance(value, int) else value)
+        return [*array.shape, *_summary(array.ravel())] if array.dtype.kind == "f" else array.tolist()
+    raise TypeError(f"the digest of a problem cannot see into a {type(value).__name__}")
+
+
+def _summary(values: Array) -> list[int]:
+    """The typical size, and one weighted sum, rounded. Among a million rounded entries, one would tip over.
+
+    The arcsinh keeps a few huge entries, such as a penalty's, from hiding an edit to the others.
+    """
+    finite = np.isfinite(values)
+    sizes = abs(values[finite])
+    if not sizes.any():
+        return [len(sizes)]
+    typical = np.quantile(sizes[sizes > ROUNDING_ERROR * sizes.max()], 0.75)
+    total = np.arcsinh(values[finite] / typical) @ _weights(len(values))[finite] / np.sqrt(len(sizes))
+    return [len(sizes), round(np.log(typical) / RESOLUTION), round(total / RESOLUTION)]
+
+
+def _weights(shape: int | tuple[int, int]) -> Array:
+    return np.random.RandomState(0).standard_normal(shape)  # the generator whose stream NumPy never changes

@@ -1,0 +1,103 @@
+"""A run folder of rl-zoo3, opened with the run's own environment settings and normalisation."""
+
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import yaml
+from rl_zoo3.utils import create_test_env
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_hjdqn.experiments.callbacks import CURVE_FILE, read_curve
+from sb3_hjdqn.experiments.reporting import report
+from sb3_hjdqn.experiments.zoo.algorithms import algorithm
+from sb3_hjdqn.experiments.zoo.normalisation import stacked_and_normalised, statistics_of
+
+
+def import_gym_packages(modules: list[str], *folders: str) -> None:
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    for module in modules:
+        import_module(module)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """Like any pickle, a run's files can execute code."""
+
+    settings_folder: Path
+    algo: str
+    env_id: str
+    arguments: dict[str, Any]  # the flags of `hjdqn train`
+    hyperparams: dict[str, Any]  # with the `env_kwargs` that it trained on
+
+    @classmethod
+    def at(cls, folder: Path) -> "SavedRun":
+        found = sorted(folder.glob("*/args.yml"))
+        if len(found) != 1:
+            inside = sorted(path.parents[1] for depth in (2, 3) for path in folder.glob("*/" * depth + "args.yml"))
+            hint = f"; did you mean {inside[-1]}?" if inside else ": it has no args.yml"
+            raise ValueError(f"{folder} is not a run folder{hint}")
+        settings = found[0].parent
+        try:
+            arguments, hyperparams = (
+                dict(yaml.unsafe_load((settings / name).read_bytes())) for name in ("args.yml", "config.yml")
+            )
+            hyperparams["env_kwargs"] = arguments.get("env_kwargs") or hyperparams.get("env_kwargs") or {}
+            return cls(settings, arguments["algo"], arguments["env"], arguments, hyperparams)
+        except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"the settings in {settings} are damaged") from error
+
+    @classmethod
+    def of_model(cls, model_file: str) -> "SavedRun | None":
+        """The run in whose folder the model lies, if any."""
+        folder = Path(model_file).parent
+        return cls.at(folder) if Path(model_file).is_file() and any(folder.glob("*/args.yml")) else None
+
+    @property
+    def final_model(self) -> Path:
+        return self.settings_folder.with_name(f"{self.settings_folder.name}.zip")
+
+    def import_gym_packages(self) -> None:
+        folders = str(Path.cwd()), self.arguments.get("working_directory", "")
+        import_gym_packages(self.arguments.get("gym_packages", []), *folders)
+
+    def statistics(self, model_file: Path) -> Path | None:
+        """The file of `VecNormalize` through which that model saw the environment."""
+        path = statistics_of(model_file, self.settings_folder)
+        if not path.is_file() and self.hyperparams.get("normalize"):
+            raise FileNotFoundError(f"{model_file} was trained with `normalize`, but {path} does not exist")
+        return path if path.is_file() else None
+
+    def test_env(self, model_file: Path, **options: Any) -> VecEnv:
+        """The environment as that model saw it, with fixed statistics. Takes the zoo's options of `create_test_env`."""
+
+        def normalise(env: VecEnv) -> VecEnv:
+            if (statistics := self.statistics(model_file)) is not None:
+                env = VecNormalize.load(str(statistics), env)
+                env.training = False
+            return env
+
+        env = create_test_env(self.env_id, hyperparams=dict(self.hyperparams), **options)
+        return stacked_and_normalised(env, self.algo, self.hyperparams.get("frame_stack"), normalise)
+
+
+def load_run(folder: Path) -> tuple[BaseAlgorithm, VecEnv, SavedRun]:
+    """The final model, its environment, and the run's settings."""
+    run = SavedRun.at(folder)
+    if not run.final_model.is_file():
+        raise FileNotFoundError(f"the run has no final model: {run.final_model} does not exist")
+    run.import_gym_packages()
+    env_kwargs = {name: value for name, value in run.hyperparams["env_kwargs"].items() if name != "render_mode"}
+    env = run.test_env(run.final_model, should_render=False, env_kwargs=env_kwargs)
+    # A rival would allocate its whole replay buffer.
+    return algorithm(run.algo).load(run.final_model, device="cpu", buffer_size=1), env, run
+
+
+def report_run(folder: Path) -> dict[str, Any]:
+    model, env, run = load_run(folder)
+    curve = read_curve(folder / CURVE_FILE) if (folder / CURVE_FILE).is_file() else None
+    title = f"{run.algo} on {run.env_id} ({folder.resolve().name})"
+    return report(model, env, folder / "report", curve=curve, title=title)
