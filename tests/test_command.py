@@ -92,11 +92,12 @@ def test_two_tuning_workers_with_one_seed_share_a_study_and_draw_different_trial
 
 
 @pytest.mark.dolfinx
-def test_a_users_problem_trains_and_is_reported_from_another_folder(tmp_path):
+def test_a_users_problem_is_trained_further_and_reported_from_another_folder(tmp_path):
     shutil.copy(Path(__file__).parents[1] / "examples" / "burgers.py", "my_problem.py")
     command = [sys.executable, "-P", "-m", "sb3_hjdqn.experiments.cli"]
     subprocess.run([*command, *f"train --env Burgers-v0 --gym-packages my_problem -n 20 {SHORT}".split()], check=True)
-    subprocess.run([*command, "report", "hjdqn/Burgers-v0_1"], cwd="logs", check=True)
+    again = "main('train -i hjdqn/Burgers-v0_1/Burgers-v0.zip -n 4'.split()) or main(['report', 'hjdqn/Burgers-v0_1'])"
+    subprocess.run([sys.executable, "-c", f"from {command[-1]} import main; exit({again})"], cwd="logs", check=True)
     found = json.loads(Path("logs/hjdqn/Burgers-v0_1/report/metrics.json").read_text())
     assert found["optimum"] == "best control sequence" and found["optimal_cost"] < found["uncontrolled_cost"]
 

@@ -73,7 +73,14 @@ def test_a_failed_run_is_reported_and_a_second_command_repeats_only_what_it_must
         assert f"{stored} {message}" in capsys.readouterr().err and stored.read_text() == content
 
 
-def test_the_runs_of_a_killed_worker_go_to_the_other(tmp_path):
+def test_the_runs_of_a_killed_worker_go_to_the_other_and_take_no_rank_of_an_mpi_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "0")  # as `mpirun` starts the client and the workers
+    Path("mine.py").write_text(
+        "import os, pde_envs.registration as known\n"
+        "assert 'OMPI_COMM_WORLD_RANK' not in os.environ\n"
+        "known.register('Heat-nu0.1-v0', known.packaged_operators('LIN_1D'))"
+    )
+
     def dask(command, *flags):
         folder = tmp_path / f"{command}{len(started)}"
         folder.mkdir()
@@ -91,13 +98,15 @@ def test_the_runs_of_a_killed_worker_go_to_the_other(tmp_path):
         )
         with Client(address[0]) as client:
             client.wait_for_workers(2, timeout=120)
-        flags = f"compare --algos hjdqn --seeds 2 --scheduler {address[0]} {SHORT}"
+        flags = f"compare --algos hjdqn --seeds 2 --gym-packages mine --scheduler {address[0]} {SHORT}"
+        flags += " --envs Heat-nu0.1-v0"
         started.append(subprocess.Popen([sys.executable, "-m", "sb3_hjdqn.experiments.cli", *flags.split()]))
         (run,) = wait_for(victim.children)
         wait_for(lambda: run.memory_info().rss > 200e6)  # PyTorch has loaded
         victim.kill()
         assert started[-1].wait(200) == 0
         assert [(row["seed"], row["status"]) for row in rows()] == [("0", "finished"), ("1", "finished")]
+        assert all(Path("out", row["folder"], "Heat-nu0.1-v0.zip").is_file() for row in rows())
         assert not list(tmp_path.glob("worker*/hjdqn-*")), "the orphaned run ends, and leaves nothing"
     finally:
         for process in started:

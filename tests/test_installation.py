@@ -65,6 +65,7 @@ def test_eight_processes_compile_at_once_without_a_path_and_after_a_killed_compi
     assert markers and costs == pytest.approx([1999.429066] * 9)
 
 
+@pytest.mark.dolfinx  # whose PETSc is what would abort
 def test_a_broken_pipe_stays_an_exception_once_an_environment_is_made():
     program = """
 import os, gymnasium, pde_envs
@@ -74,6 +75,6 @@ os.close(reader)
 try:
     os.write(writer, b"x")
 except BrokenPipeError:
-    print("caught")
+    pass
 """
-    assert output(python(program)) == "caught\n"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

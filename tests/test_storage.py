@@ -38,6 +38,12 @@ def test_a_model_with_a_dot_in_its_name_is_loaded_by_that_name(model, name, writ
     assert HJDQN.load(tmp_path / name).buffer_size == 100
 
 
+def test_a_replay_buffer_with_a_dot_in_its_name_is_loaded_by_that_name(model, tmp_path):
+    model.save_replay_buffer(tmp_path / "nu0.1")
+    model.load_replay_buffer(tmp_path / "nu0.1")
+    assert [path.name for path in tmp_path.iterdir()] == ["nu0.1.pkl"]
+
+
 def test_a_folder_or_an_earlier_file_of_the_same_name_does_not_hide_what_was_saved(model, tmp_path):
     (tmp_path / "heat.fine").mkdir()
     (tmp_path / "nu0.1").write_text("an earlier model")

@@ -5,5 +5,5 @@ USERS_OWN_PREFIXES = ("OMPI_MCA_btl", "OMPI_MCA_pml", "OMPI_MCA_mtl", "OMPI_MCA_
 
 
 def is_launchers(variable: str) -> bool:
-    """With these variables, DOLFINx in a child process would claim its parent's rank, and MPI would abort it."""
+    """With these variables, DOLFINx in a child process takes its parent's rank, and a crash there hangs `mpirun`."""
     return variable.startswith(LAUNCHER_PREFIXES) and not variable.startswith(USERS_OWN_PREFIXES)

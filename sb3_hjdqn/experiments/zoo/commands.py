@@ -59,9 +59,9 @@ def _flags_of_earlier_run(flags: list[str]) -> list[str]:
         return []
     if _value_of(flags, "--env") not in ("", earlier.env_id):
         return [f"--algo={earlier.algo}"]
-    import_gym_packages([], earlier.arguments.get("working_directory", ""))
-    packages = earlier.arguments.get("gym_packages")
-    return [*(["--gym-packages", *packages] if packages else []), f"--algo={earlier.algo}", f"--env={earlier.env_id}"]
+    import_gym_packages([], earlier.working_directory)
+    packages = ["--gym-packages", *earlier.gym_packages] if earlier.gym_packages else []
+    return [*packages, f"--algo={earlier.algo}", f"--env={earlier.env_id}"]
 
 
 class _ChosenModel:

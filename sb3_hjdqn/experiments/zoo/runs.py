@@ -60,9 +60,14 @@ class SavedRun:
     def final_model(self) -> Path:
         return self.settings_folder.with_name(f"{self.settings_folder.name}.zip")
 
-    def import_gym_packages(self) -> None:
-        folders = str(Path.cwd()), self.arguments.get("working_directory", "")
-        import_gym_packages(self.arguments.get("gym_packages", []), *folders)
+    @property
+    def gym_packages(self) -> list[str]:
+        return self.arguments.get("gym_packages", [])
+
+    @property
+    def working_directory(self) -> str:
+        """Where `hjdqn train` ran, and so found its `gym_packages`."""
+        return self.arguments.get("working_directory", "")
 
     def statistics(self, model_file: Path) -> Path | None:
         """The file of `VecNormalize` through which that model saw the environment."""
@@ -89,7 +94,7 @@ def load_run(folder: Path) -> tuple[BaseAlgorithm, VecEnv, SavedRun]:
     run = SavedRun.at(folder)
     if not run.final_model.is_file():
         raise FileNotFoundError(f"the run has no final model: {run.final_model} does not exist")
-    run.import_gym_packages()
+    import_gym_packages(run.gym_packages, run.working_directory, str(Path.cwd()))
     env_kwargs = {name: value for name, value in run.hyperparams["env_kwargs"].items() if name != "render_mode"}
     env = run.test_env(run.final_model, should_render=False, env_kwargs=env_kwargs)
     # A rival would allocate its whole replay buffer.
