@@ -1,7 +1,7 @@
-"""Reference controllers. Each has the `predict` of Stable-Baselines3, and needs the full state or none of it."""
+"""Reference controllers. Each has the `predict` of Stable-Baselines3."""
 
 from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
-from pde_envs.optimal.reference import Optimum, best_sequence, continuous_riccati, exact_q, optimum, riccati
+from pde_envs.optimal.reference import Optimum, best_sequence, continuous_riccati, exact_q, lqg, optimum, riccati
 
 __all__ = [
     "ControlSequence",
@@ -10,6 +10,7 @@ __all__ = [
     "best_sequence",
     "continuous_riccati",
     "exact_q",
+    "lqg",
     "optimum",
     "riccati",
 ]

@@ -10,10 +10,22 @@ from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.problem import Array
+from pde_envs.trajectory import Trajectory
 
-MAX_ITERATIONS = 2000
-# The search ends when this many iterations together gain less than the tolerance, relative to the cost.
-PATIENCE, TOLERANCE = 10, 1e-7
+
+@dataclass(frozen=True)
+class Effort:
+    """A search ends when `patience` iterations together gain less than `tolerance`, relative to the cost."""
+
+    tolerance: float
+    patience: int
+    iterations: int
+    trusts_slope: bool = True  # it also ends when the gradient promises no more than that
+
+
+THOROUGH = Effort(1e-7, patience=10, iterations=2000, trusts_slope=False)  # for J*
+CONTINUED = Effort(1e-6, patience=5, iterations=500)  # for runs past T
+QUICK = Effort(2e-5, patience=3, iterations=30)  # for V, which each score needs anew
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +55,13 @@ class Shooting:
             states[k + 1], costs[k] = self.scheme.step(states[k], control, self.first_step + k)
         return states, controls, costs
 
+    def run(self, inputs: Array) -> Trajectory:
+        return Trajectory(self.scheme.operators, *self.simulate(inputs))
+
+    def inputs_for(self, states: Array, controls: Array) -> Array:
+        """The inputs that give this course."""
+        return controls if self.feedback is None else controls - self.feedback.control(states[:-1])
+
     def cost_and_gradient(self, inputs: Array) -> tuple[float, Array]:
         operators = self.scheme.operators
         states, controls, costs = self.simulate(inputs)
@@ -59,40 +78,56 @@ class Shooting:
         return float(costs.sum()), gradient
 
 
-def best_controls(shooting: Shooting, steps: int, cost_so_far: float = 0.0) -> Array:
-    """The sequence within the bounds that has the lowest cost, or a local minimum if the problem is not convex.
-
-    :param cost_so_far: The tolerance is relative to this plus the sequence's own cost.
-    """
+def best_controls(shooting: Shooting, steps: int) -> Array:
+    """The sequence within the bounds that has the lowest cost, or a local minimum if the problem is not convex."""
     operators = shooting.scheme.operators
     inputs = np.zeros((steps, len(operators.low)))
     if shooting.feedback is not None:
         unbounded = replace(shooting, clip=False)
-        inputs = _minimise(unbounded.cost_and_gradient, inputs, shooting, cost_so_far)
+        inputs = _minimise(unbounded.cost_and_gradient, inputs, unbounded, THOROUGH)
         controls = unbounded.simulate(inputs)[1]
         if operators.within_bounds(controls):
             return controls
-        inputs = _minimise(shooting.cost_and_gradient, inputs, shooting, cost_so_far)
+    return improved(shooting, shooting.simulate(inputs)[1], THOROUGH)
+
+
+def improved(
+    shooting: Shooting, controls: Array, effort: Effort, cost_so_far: float = 0.0, states: Array | None = None
+) -> Array:
+    """The local minimum within the bounds to which `controls` lead; the same array if they are one already.
+
+    :param cost_so_far: The tolerance is relative to this plus the sequence's own cost.
+    :param states: The course under `controls`, if it is at hand.
+    """
+    operators, open_loop = shooting.scheme.operators, replace(shooting, feedback=None)
+    if shooting.feedback is not None:
+        guess = shooting.inputs_for(open_loop.simulate(controls)[0] if states is None else states, controls)
+        inputs = _minimise(shooting.cost_and_gradient, guess, shooting, effort, cost_so_far)
+        if inputs is not guess:
+            controls = shooting.simulate(inputs)[1]
+        if ((operators.low < controls) & (controls < operators.high)).all():
+            return controls
     # A clipped control has no gradient and stays clipped, so the bounds need an open-loop pass.
-    open_loop, controls = replace(shooting, feedback=None), shooting.simulate(inputs)[1]
-    return _minimise(open_loop.cost_and_gradient, controls, shooting, cost_so_far, bounded=True)
+    return _minimise(open_loop.cost_and_gradient, controls, open_loop, effort, cost_so_far, bounded=True)
 
 
-def best_rate_limited(shooting: Shooting, guess: Array, longest: float, first_control: Array | None) -> Array:
-    """The best sequence with `|u_{k+1} − u_k| ≤ longest`, starting from `first_control` or, if None, from anywhere.
+def best_rate_limited(shooting: Shooting, guess: Array, longest: Array, first_control: Array | None) -> Array:
+    """The best sequence with `|(u_{k+1} − u_k)/longest| ≤ 1`, starting from `first_control` or, if None, from anywhere.
 
     A move is `longest·sin|w|·w/|w|` for a free w, which obeys the limit and reaches it smoothly.
     """
     operators = shooting.scheme.operators
+    shape, radius = longest / longest.max(), longest.max()
 
     def controls_of(free: Array) -> Array:
         first = free[:1] if first_control is None else first_control[None]
         moves = free[1:] * np.sinc(np.linalg.norm(free[1:], axis=1, keepdims=True) / (np.pi * reach)) / stretch
-        return np.cumsum(np.vstack([first, moves]), axis=0)
+        return np.cumsum(np.vstack([first, shape * moves]), axis=0)
 
     def cost_and_gradient(free: Array) -> tuple[float, Array]:
         cost, gradient = shooting.cost_and_gradient(controls_of(free))
         gradient = np.cumsum(gradient[::-1], axis=0)[::-1].copy()
+        gradient[1:] *= shape
         length = np.maximum(np.linalg.norm(free[1:], axis=1, keepdims=True), 1e-300)
         direction, angle = free[1:] / length, length / reach
         along = direction * (direction * gradient[1:]).sum(axis=1, keepdims=True)
@@ -101,15 +136,15 @@ def best_rate_limited(shooting: Shooting, guess: Array, longest: float, first_co
         return cost, gradient
 
     stretch = len(guess) ** 0.5  # a move acts on all later steps; this gives it the weight of the first control
-    reach = longest * stretch
+    reach = radius * stretch
     free = np.zeros_like(guess)
     free[0] = control = guess[0] if first_control is None else first_control
     for k in range(1, len(guess)):  # follow the guess as closely as the limit allows
-        move = guess[k] - control
+        move = (guess[k] - control) / shape
         length = max(float(np.linalg.norm(move)), 1e-300)
-        fraction = min(length / longest, 0.9)
+        fraction = min(length / radius, 0.9)
         free[k], control = move / length * reach * np.arcsin(fraction), control + move / length * longest * fraction
-    free = _minimise(cost_and_gradient, free, shooting, 0.0)
+    free = _minimise(cost_and_gradient, free, shooting, THOROUGH)
     return np.clip(controls_of(free), operators.low, operators.high)
 
 
@@ -117,40 +152,55 @@ def _minimise(
     function: Callable[[Array], tuple[float, Array]],
     guess: Array,
     shooting: Shooting,
-    cost_so_far: float,
+    effort: Effort,
+    cost_so_far: float = 0.0,
     *,
     bounded: bool = False,
 ) -> Array:
-    operators = shooting.scheme.operators
-    first_cost = function(guess)[0]
-    if first_cost <= TOLERANCE * cost_so_far:
+    operators, feedback = shooting.scheme.operators, shooting.feedback
+    first_cost, first_gradient = function(guess)
+    if first_cost <= effort.tolerance * cost_so_far:
         return guess
-    # In these units the cost starts at 1 and the control's own share of the Hessian is the identity.
-    unit = np.sqrt(first_cost / (2 * operators.dt * operators.control_cost))
-    history = [1.0]
+    # `x @ unit` is the change in the inputs. The cost starts at 1, and its Hessian is about the identity: exactly so
+    # for a linear problem under Riccati feedback, and without feedback in the control's own share.
+    curvature = np.diag(operators.dt * operators.control_cost) if feedback is None else feedback.curvature
+    unit = np.linalg.inv(np.linalg.cholesky(curvature)) * np.sqrt(first_cost / 2)
+    room = [(side - guess) / unit.diagonal() for side in (operators.low, operators.high)] if bounded else None
+    history, slope = [1.0], first_gradient @ unit.T / first_cost
+
+    def allowed() -> float:
+        return effort.tolerance * (history[-1] + cost_so_far / first_cost)
+
+    def is_level() -> bool:
+        return effort.trusts_slope and not bounded and (slope**2).sum() / 2 < allowed()
 
     def scaled(x: Array) -> tuple[float, Array]:
+        nonlocal slope
         try:
             with np.errstate(over="raise", invalid="raise"):
-                cost, gradient = function(x.reshape(guess.shape) * unit)
+                cost, gradient = (
+                    function(guess + x.reshape(guess.shape) @ unit) if x.any() else (first_cost, first_gradient)
+                )
         except (SolverError, FloatingPointError):
             return 1e3, np.zeros_like(x)  # makes the line search back off
-        return cost / first_cost, (gradient * unit).ravel() / first_cost
+        slope = gradient @ unit.T / first_cost
+        return cost / first_cost, slope.ravel()
 
     def stop_when_flat(intermediate_result: OptimizeResult) -> None:
         history.append(intermediate_result.fun)
-        allowed = TOLERANCE * (history[-1] + cost_so_far / first_cost)
-        if len(history) > PATIENCE and history[-PATIENCE - 1] - history[-1] < allowed:
+        if is_level() or (len(history) > effort.patience and history[-effort.patience - 1] - history[-1] < allowed()):
             raise StopIteration
 
-    limits = (np.tile(side / unit, len(guess)) for side in (operators.low, operators.high))
+    if is_level():
+        return guess
     result = minimize(
         scaled,
-        (guess / unit).ravel(),
+        np.zeros(guess.size),
         jac=True,
         method="L-BFGS-B",
-        bounds=Bounds(*limits) if bounded else None,
+        bounds=None if room is None else Bounds(*(side.ravel() for side in room)),
         callback=stop_when_flat,
-        options={"maxiter": MAX_ITERATIONS, "maxcor": 30, "ftol": 1e-12, "gtol": 1e-9},
+        options={"maxiter": effort.iterations, "maxcor": 30, "ftol": 1e-12, "gtol": 1e-9},
     )
-    return result.x.reshape(guess.shape) * unit
+    best = guess + result.x.reshape(guess.shape) @ unit
+    return np.clip(best, operators.low, operators.high) if bounded else best

@@ -1,4 +1,4 @@
-"""The two kinds of reference controller."""
+"""Feedback from the whole state, and a fixed sequence of controls."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +17,19 @@ class LinearFeedback:
     bias: Array
     # Of discrete Riccati feedback: the discounted cost from a state on, up to a constant.
     cost_to_go: Callable[[Array], float] | None = None
+    # Of the same: a control that is d off this one costs `dᵀ·curvature·d` more, now and later together.
+    curvature: Array | None = None
 
     def control(self, states: Array) -> Array:
         return self.bias - states @ self.gain.T
+
+    def regret(self, states: Array, controls: Array) -> float:
+        """What these controls cost beyond this feedback's. By Bellman's equation, it is `J + V(y_T) − V(y_0)`.
+
+        As a sum of squares it loses no digits to a large V, and the discount in V cannot make it negative.
+        """
+        off = controls - self.control(states)
+        return float((off @ self.curvature * off).sum())
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -28,7 +38,7 @@ class LinearFeedback:
         if observation.shape[-1] != self.gain.shape[1]:
             raise ValueError(
                 f"Riccati feedback needs all {self.gain.shape[1]} nodal values, not {observation.shape[-1]}: "
-                "run it without sensors, or use `optimum(env)`"
+                "run it without sensors, or use `lqg(env)`"
             )
         return self.control(observation), None
 

@@ -4,33 +4,32 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag, eigh
+from scipy.linalg import block_diag
 
-from pde_envs.discrete.operators import Operators
-from pde_envs.discrete.scheme import LinearStep, Scheme
+from pde_envs.discrete.scheme import Scheme
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.doubling import solve_continuous, solve_discrete
+from pde_envs.optimal.subspace import linear_step, visited_basis
 from pde_envs.problem import Array
 
 DISCOUNT = 0.99999  # a step
 MAX_DENSE_NODES = 2500
-SNAPSHOT_SPACING = 1.25
 
 
 def discrete_feedback(scheme: Scheme, discount: float, reachable_from: Array | None = None) -> LinearFeedback:
     """The optimal feedback for the time-stepped system.
 
-    :param reachable_from: Solve on the subspace that this start and the controls can reach, which needs no
-        dense n × n matrix. The feedback is then optimal for this start alone.
+    :param reachable_from: Solve on the subspace that these columns and the controls can reach, which needs no
+        dense n × n matrix. The feedback is then optimal there alone.
     """
     operators = scheme.operators
     no_control = np.zeros(len(operators.low))
-    step = scheme.linearise(operators.target, no_control)
+    step = linear_step(scheme)
     if reachable_from is None:
         basis = projection = sparse.eye_array(len(operators.target))
         advanced = step.advance(basis.toarray())
     else:
-        basis = _reachable_basis(operators, step, reachable_from)
+        basis = visited_basis(scheme, np.column_stack([reachable_from, step.drive, step.constant]))
         projection = (operators.gram @ basis).T
         advanced = step.advance(basis)
 
@@ -39,8 +38,10 @@ def discrete_feedback(scheme: Scheme, discount: float, reachable_from: Array | N
     b = np.vstack([projection @ step.drive, no_control])
     a, b, r = discount**0.5 * a, discount**0.5 * b, np.diag(operators.control_cost)
     p = solve_discrete(a, b @ np.linalg.solve(r, b.T), operators.cost.quadratic_form(basis))
-    gain = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
-    return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], partial(_quadratic, operators.dt * p, projection))
+    curvature = r + b.T @ p @ b
+    gain = np.linalg.solve(curvature, b.T @ p @ a)
+    cost_to_go = partial(_quadratic, operators.dt * p, projection)
+    return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], cost_to_go, operators.dt * curvature)
 
 
 def _quadratic(matrix: Array, projection: Array, state: Array) -> float:
@@ -66,21 +67,3 @@ def continuous_feedback(scheme: Scheme, discount: float) -> LinearFeedback:
     q = operators.cost.quadratic_form(basis, boundary)
     gain = weighted @ solve_continuous(a, b @ weighted, q, shift=0.5 / operators.dt)
     return LinearFeedback(gain[:, :-1] @ basis.T, -gain[:, -1])
-
-
-def _reachable_basis(operators: Operators, step: LinearStep, start: Array) -> Array:
-    """A basis, orthonormal in L², for the responses to the start and the inputs at geometric times up to 2T."""
-    gram, seeds = operators.gram, np.column_stack([start, step.drive, step.constant])
-    block, basis, next_snapshot = seeds[:, seeds.any(axis=0)], seeds[:, :0], 0.0
-    for k in range(2 * operators.steps):
-        block = block / np.maximum(np.sqrt((block * (gram @ block)).sum(axis=0)), 1e-150)
-        if k >= next_snapshot:
-            next_snapshot = SNAPSHOT_SPACING * k
-            new = block
-            for _ in range(2):  # the second pass restores the orthogonality that rounding lost
-                new = new - basis @ (basis.T @ (gram @ new))
-                sizes, directions = eigh(new.T @ (gram @ new))
-                new = new @ (directions[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12]))
-            basis = np.hstack([basis, new])
-        block = step.advance(block)
-    return basis

@@ -1,25 +1,25 @@
 """The reference controllers of an environment, and its optimal cost J*."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import gymnasium as gym
 import numpy as np
 
-from pde_envs.discrete.scheme import Scheme
 from pde_envs.env import PDEEnv
 from pde_envs.errors import SolverError
-from pde_envs.optimal.adjoint import Shooting, best_controls, best_rate_limited
+from pde_envs.optimal.adjoint import Shooting, best_rate_limited
 from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
+from pde_envs.optimal.kalman import LQG, KalmanGains
 from pde_envs.optimal.linear_quadratic import DISCOUNT, MAX_DENSE_NODES, continuous_feedback, discrete_feedback
+from pde_envs.optimal.memory import remembered
+from pde_envs.optimal.search import Findings, Search
+from pde_envs.optimal.uncertainty import Starts, noise_spread, starts_of
 from pde_envs.problem import Array
 from pde_envs.problem.checks import finite_array, positive
 from pde_envs.trajectory import Trajectory, episode_length, pde_of
 
 DENSE_IS_FASTER = 500  # nodes, where one start is all that matters
-
-_dense_feedbacks: WeakKeyDictionary[Scheme, dict[float, LinearFeedback]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,25 +51,14 @@ def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | 
     A problem that depends on time ends at T and its controller sees the clock, so it gets the best sequence for T.
 
     :param start: By default the start of the environment's latest episode, or its standard start before any.
-    :param steps: By default an episode's. Past the horizon, each further T begins a new best sequence for 2T.
+    :param steps: By default an episode's. Past the horizon, the best sequence is that for T more than these.
     """
     pde = pde_of(env)
-    operators, start = pde.operators, _start_of(pde, start)
-    steps = steps or episode_length(env)
-    feedback = _stabilising_feedback(pde.scheme, start)
-    if operators.nonlinearity is None and feedback is not None:
-        run = Shooting(pde.scheme, start, feedback, clip=False).simulate(np.zeros((steps, len(operators.low))))
-        if operators.within_bounds(run[1]):
-            return Optimum(Trajectory(operators, *run), feedback)
-
-    shooting, controls, cost = Shooting(pde.scheme, start, feedback), [], 0.0
-    lookahead = operators.steps * (1 if operators.depends_on_time else 2)
-    while shooting.first_step < steps:
-        controls.append(best_controls(shooting, lookahead, cost)[: operators.steps])
-        states, _, costs = replace(shooting, feedback=None).simulate(controls[-1])
-        shooting = replace(shooting, start=states[-1], first_step=shooting.first_step + operators.steps)
-        cost += costs.sum()
-    return Optimum(Trajectory(operators, *Shooting(pde.scheme, start).simulate(np.vstack(controls)[:steps])), None)
+    starts, steps = Starts.known(_start_of(pde, start)), steps or episode_length(env)
+    feedback = stabilising_feedback(pde, starts)
+    if (run := riccati_run(pde, feedback, starts.mean, steps)) is not None:
+        return Optimum(run, feedback)
+    return Optimum(search_for(pde, starts, steps).plan.first(steps), None)
 
 
 def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | None = None) -> LinearFeedback:
@@ -78,7 +67,19 @@ def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array 
     Above 2,500 nodes it is solved on the subspace that `start` and the controls reach, and holds for that start.
     """
     pde = _linear(env, discount)
-    return _feedback(pde.scheme, _start_of(pde, start), discount, MAX_DENSE_NODES)
+    return _feedback(pde, Starts.known(_start_of(pde, start)), discount, MAX_DENSE_NODES)
+
+
+def lqg(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | None = None) -> LQG:
+    """The Kalman filter on the sensors of a linear problem, with Riccati feedback from its estimate.
+
+    The filter travels in the state that `predict` returns. It is told the control as clipped to the bounds.
+
+    :param start: A start that the filter knows exactly. By default it knows the mean and covariance of the starts.
+    """
+    pde = _linear(env, discount)
+    starts = starts_of(pde) if start is None else Starts.known(_start_of(pde, start))
+    return filtered(pde, _feedback(pde, starts, discount, DENSE_IS_FASTER), starts)
 
 
 def exact_q(
@@ -86,7 +87,7 @@ def exact_q(
 ) -> Array:
     """The return, up to one constant, of holding each of `controls` from `state`, then following Riccati feedback."""
     pde = _linear(env, discount)
-    cost_to_go = _feedback(pde.scheme, state, discount, DENSE_IS_FASTER).cost_to_go
+    cost_to_go = _feedback(pde, Starts.known(state), discount, DENSE_IS_FASTER).cost_to_go
     assert cost_to_go is not None
     runs = (Shooting(pde.scheme, state).simulate(np.tile(control, (hold, 1))) for control in controls)
     weights = discount ** np.arange(hold + 1)
@@ -106,12 +107,13 @@ def best_sequence(
     *,
     start: Array | None = None,
     steps: int | None = None,
-    lipschitz_constant: float | None = None,
+    lipschitz_constant: Any = None,
     first_control: Any = None,
 ) -> ControlSequence:
     """The controls with the lowest cost over `steps`, by default an episode's.
 
-    :param lipschitz_constant: L in the rate limit `|u_{k+1} − u_k| ≤ dt·L`.
+    :param lipschitz_constant: L in the rate limit `|u_{k+1} − u_k| ≤ dt·L`. With one for each actuator,
+        the limit is `|(u_{k+1} − u_k)/L| ≤ dt`.
     :param first_control: Under a rate limit, the value of u₀. By default it is free.
     """
     pde = pde_of(env)
@@ -120,12 +122,62 @@ def best_sequence(
         if lipschitz_constant is None:
             raise ValueError("first_control applies only together with lipschitz_constant")
         first_control = finite_array("first_control", first_control) + np.zeros(len(pde.operators.low))
-    longest = None if lipschitz_constant is None else pde.dt * positive("lipschitz_constant", lipschitz_constant)
-    shooting = Shooting(pde.scheme, start, _stabilising_feedback(pde.scheme, start))
-    controls = best_controls(shooting, steps or episode_length(env))
+    longest = None
+    if lipschitz_constant is not None:
+        limits = [positive("lipschitz_constant", each) for each in np.ravel(lipschitz_constant).tolist()]
+        longest = pde.dt * np.array(limits)
+        if len(limits) not in (1, len(pde.operators.low)):
+            raise ValueError(f"lipschitz_constant must be one number, or one for each actuator, not {len(limits)}")
+    controls = _search(pde, Starts.known(start), steps or episode_length(env)).plan.controls
     if longest is not None:
         controls = best_rate_limited(Shooting(pde.scheme, start), controls, longest, first_control)
     return ControlSequence(controls)
+
+
+def stabilising_feedback(pde: PDEEnv, starts: Starts) -> LinearFeedback | None:
+    """Riccati feedback, for a nonlinear problem that of its linearisation about the target."""
+
+    def solve() -> LinearFeedback | None:
+        try:
+            return _feedback(pde, starts, DISCOUNT, DENSE_IS_FASTER)
+        except SolverError:
+            return None  # the adjoint needs none on a finite horizon
+
+    return remembered(pde.scheme, ("stabilising", starts.key), solve)
+
+
+def riccati_run(pde: PDEEnv, feedback: LinearFeedback | None, start: Array, steps: int) -> Trajectory | None:
+    """The noise-free episode under Riccati feedback, if that is the optimum."""
+    operators = pde.operators
+    if operators.nonlinearity is not None or feedback is None:
+        return None
+    run = Shooting(pde.scheme, start, feedback, clip=False).run(np.zeros((steps, len(operators.low))))
+    return run if operators.within_bounds(run.controls) else None
+
+
+def search_for(pde: PDEEnv, starts: Starts, steps: int) -> Search:
+    """The search for the sequence whose first `steps` are the optimum. It looks T past the horizon, or past them."""
+    horizon = pde.operators.steps
+    if pde.operators.depends_on_time:
+        return _search(pde, starts, max(steps, horizon))
+    if steps <= horizon:
+        return _search(pde, starts, 2 * horizon)
+    return _search(pde, starts, steps + horizon, shorter=2 * horizon)
+
+
+def filtered(pde: PDEEnv, feedback: LinearFeedback, starts: Starts) -> LQG:
+    gains = remembered(pde.scheme, ("filter", starts.key), lambda: KalmanGains(pde.scheme, starts, noise_spread(pde)))
+    return LQG(pde.scheme, feedback, gains, starts.mean)
+
+
+def _search(pde: PDEEnv, starts: Starts, steps: int, shorter: int | None = None) -> Search:
+    shooting = Shooting(pde.scheme, starts.mean, stabilising_feedback(pde, starts))
+
+    def first_findings() -> Findings:
+        search = Search.begin(shooting, steps) if shorter is None else _search(pde, starts, shorter).lengthened(steps)
+        return search.findings
+
+    return Search(shooting, remembered(pde.scheme, ("search", starts.key, steps, shorter), first_findings))
 
 
 def _start_of(pde: PDEEnv, start: Array | None) -> Array:
@@ -141,17 +193,9 @@ def _linear(env: gym.Env[Any, Any], discount: float) -> PDEEnv:
     return pde
 
 
-def _feedback(scheme: Scheme, start: Array, discount: float, dense_up_to: int) -> LinearFeedback:
-    if len(start) > dense_up_to:
-        return discrete_feedback(scheme, discount, reachable_from=start)
-    known = _dense_feedbacks.setdefault(scheme, {})
-    if discount not in known:
-        known[discount] = discrete_feedback(scheme, discount)
-    return known[discount]
-
-
-def _stabilising_feedback(scheme: Scheme, start: Array) -> LinearFeedback | None:
-    try:
-        return _feedback(scheme, start, DISCOUNT, DENSE_IS_FASTER)
-    except SolverError:
-        return None  # the adjoint needs none on a finite horizon
+def _feedback(pde: PDEEnv, starts: Starts, discount: float, dense_up_to: int) -> LinearFeedback:
+    scheme = pde.scheme
+    if len(pde.state) <= dense_up_to:
+        return remembered(scheme, ("dense", discount), lambda: discrete_feedback(scheme, discount))
+    seeds = np.column_stack([starts.mean, starts.spread, noise_spread(pde)])
+    return remembered(scheme, ("reduced", discount, starts.key), lambda: discrete_feedback(scheme, discount, seeds))

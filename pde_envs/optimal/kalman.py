@@ -1,0 +1,83 @@
+"""The Kalman filter on an environment's sensors, and feedback from its estimate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pde_envs.discrete.scheme import Scheme
+from pde_envs.optimal.controllers import LinearFeedback
+from pde_envs.optimal.subspace import linear_step, visited_basis
+from pde_envs.optimal.uncertainty import Starts
+from pde_envs.problem import Array
+
+# Relative to the state's size. Even a sensor without noise reports in float32, to a filter on a subspace.
+LEAST_SENSOR_ERROR = 1e-6
+SETTLED = 1e-9  # the covariance's relative change in a step
+
+
+class KalmanGains:
+    """The filter's gain at each step, on the subspace in which the start and the noise leave the state uncertain."""
+
+    def __init__(self, scheme: Scheme, starts: Starts, noise_spread: Array) -> None:
+        operators = scheme.operators
+        self._basis = basis = visited_basis(scheme, np.hstack([starts.spread, noise_spread]), spacing=1.05)
+        projection = (operators.gram @ basis).T
+        self._advance = projection @ linear_step(scheme).advance(basis)
+        start, noise = projection @ starts.spread, projection @ noise_spread
+        self._covariance, self._noise = start @ start.T, noise @ noise.T
+        # The sensors' errors are independent and alike, so a rotation keeps them so, and drops what says nothing.
+        seen = basis if operators.sensor_matrix is None else operators.sensor_matrix @ basis
+        self._readings, self._sense = np.linalg.qr(seen)
+        size = max(abs(each).max(initial=0) for each in (starts.mean, starts.spread, noise_spread, operators.target))
+        self._variance = operators.measurement_noise**2 + (LEAST_SENSOR_ERROR * size) ** 2
+        self._gains: list[Array] = []
+        self._is_settled = False
+
+    def correction(self, k: int, surprise: Array) -> Array:
+        """What to add to the predicted state at step k, where the sensors read `surprise` more than predicted."""
+        while len(self._gains) <= k and not self._is_settled:
+            self._add_gain()
+        return self._basis @ (self._gains[min(k, len(self._gains) - 1)] @ (surprise @ self._readings))
+
+    def _add_gain(self) -> None:
+        a, c, before = self._advance, self._sense, self._covariance
+        gain = np.linalg.solve(c @ before @ c.T + self._variance * np.eye(len(c)), c @ before).T
+        left = np.eye(len(a)) - gain @ c
+        corrected = left @ before @ left.T + self._variance * gain @ gain.T  # Joseph's form stays positive
+        self._covariance = a @ (corrected + self._noise) @ a.T
+        self._gains.append(gain)
+        self._is_settled = abs(self._covariance - before).max(initial=0) <= SETTLED * abs(before).max(initial=0)
+
+
+@dataclass(frozen=True, eq=False)
+class LQG:
+    """Feedback from the filter's estimate. Its state holds, for each environment, the step and the predicted state."""
+
+    scheme: Scheme
+    feedback: LinearFeedback
+    gains: KalmanGains
+    mean_start: Array
+    inputs: Array | None = None  # added to the feedback at each step
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, tuple[Any, ...]]:
+        operators, observations = self.scheme.operators, np.atleast_2d(observation)
+        sensors = operators.sensor_matrix
+        expected = len(self.mean_start) if sensors is None else sensors.shape[0]
+        if observations.shape[1:] != (expected,):
+            raise ValueError(
+                f"this filter reads {expected} values, not an observation of shape {np.shape(observation)}"
+            )
+        restarts = np.broadcast_to(state is None or (episode_start is not None and episode_start), len(observations))
+        controls, steps, predictions = [], [], []
+        for row, (seen, restart) in enumerate(zip(observations, restarts, strict=True)):
+            k, predicted = (0, self.mean_start) if restart else (state[0][row], state[1][row])
+            surprise = seen - (predicted if sensors is None else sensors @ predicted)
+            estimate = predicted + self.gains.correction(k, surprise)
+            wanted = self.feedback.control(estimate) + (0 if self.inputs is None else self.inputs[k])
+            controls.append(np.clip(wanted, operators.low, operators.high))
+            steps.append(k + 1)
+            predictions.append(self.scheme.step(estimate, controls[-1], k)[0])
+        return np.array(controls if np.ndim(observation) > 1 else controls[0]), (np.array(steps), np.array(predictions))

@@ -1,0 +1,153 @@
+"""The best control sequence from several guesses, and the cost-to-go that it implies."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import numpy as np
+
+from pde_envs.errors import SolverError
+from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, Shooting, best_controls, improved
+from pde_envs.problem import Array
+from pde_envs.trajectory import Trajectory
+
+WORTH_A_TRY = 2.0  # a guess's cost, over the best so far
+# Two states are apart if their difference costs more than this share of the plan's mean running cost.
+APART = 0.25
+MOST_TRIES = 3
+
+
+@dataclass(eq=False)
+class Findings:
+    """What is kept of a search: its best controls, and where at T each guess was from which it has searched."""
+
+    controls: Array
+    visited: list[Array] = field(default_factory=list)
+
+
+class Search:
+    """The best plan so far from one start. A local search stays in its valley, so it is begun in several."""
+
+    def __init__(self, shooting: Shooting, findings: Findings) -> None:
+        self.shooting, self.findings = shooting, findings
+        self._operators = shooting.scheme.operators
+        self.plan = self._played(findings.controls)
+
+    @classmethod
+    def begin(cls, shooting: Shooting, steps: int) -> "Search":
+        try:
+            controls = best_controls(shooting, steps)
+        except SolverError:  # the feedback alone lets the state blow up
+            if (guess := cheapest(_pushed(shooting, steps, budget=None))) is None:
+                raise
+            controls = improved(shooting, guess.controls, THOROUGH)
+        return cls(shooting, Findings(controls))._explored()
+
+    def lengthened(self, steps: int) -> "Search":
+        """A longer plan starts and ends much as this one does, and lingers in between."""
+        inputs, middle = self.inputs, len(self.plan.controls) // 2
+        inputs = np.insert(inputs, middle, np.tile(inputs[middle], (steps - len(inputs), 1)), axis=0)
+        guess = cheapest(_attempts(self.shooting, [inputs, np.zeros_like(inputs)]))
+        if guess is None:
+            return Search.begin(self.shooting, steps)
+        return Search(self.shooting, Findings(improved(self.shooting, guess.controls, CONTINUED)))._explored()
+
+    @property
+    def inputs(self) -> Array:
+        """With the feedback, these follow the plan and steer back to it."""
+        return self.shooting.inputs_for(self.plan.states, self.plan.controls)
+
+    def consider(self, guess: Trajectory) -> bool:
+        """Search from a guess that beats the plan, or that ends somewhere new. Returns whether it did."""
+        if guess.cost >= (1 - THOROUGH.tolerance) * self.plan.cost:
+            end, known = self._end(guess), [self._end(self.plan), *self.findings.visited]
+            if self._operators.nonlinearity is None or not guess.cost < WORTH_A_TRY * self.plan.cost:
+                return False
+            if not all(self._are_apart(end, other) for other in known):
+                return False
+            self.findings.visited.append(end)
+            guess = self._played(improved(self.shooting, guess.controls, QUICK))
+        if guess.cost < (1 - THOROUGH.tolerance) * self.plan.cost:
+            self.findings.visited.append(self._end(self.plan))
+            self.findings.controls = improved(self.shooting, guess.controls, THOROUGH)
+            self.plan = self._played(self.findings.controls)
+        return True
+
+    def continuation(
+        self, state: Array, k: int, cost_so_far: float, effort: Effort | None = QUICK
+    ) -> Trajectory | None:
+        """The best way on from `state` at step k to the plan's end, or None if none is found that stays finite.
+
+        :param effort: None only steers back to the plan.
+        """
+        shooting, inputs = replace(self.shooting, start=state, first_step=k), self.inputs
+        guesses, remaining = [inputs[k:]], len(inputs) - k
+        if remaining and self._are_apart(state, self.plan.states[k]):
+            nearest = int(np.argmin(self._distances(self.plan.states[: k + 1], state)))
+            guesses += [inputs[nearest : nearest + remaining], np.zeros_like(guesses[0])]
+        guess = cheapest(_attempts(shooting, guesses)) or cheapest(_pushed(shooting, remaining, budget=None))
+        if guess is None or effort is None or not remaining:
+            return guess
+        controls = improved(shooting, guess.controls, effort, cost_so_far, states=guess.states)
+        return guess if controls is guess.controls else replace(shooting, feedback=None).run(controls)
+
+    def _explored(self) -> "Search":
+        """Try no control, and pushes if the plan has not reached the target. A linear problem has only one valley."""
+        if self._operators.nonlinearity is None or not self.plan.cost:
+            return self
+        for guess in _attempts(replace(self.shooting, feedback=None), [np.zeros_like(self.plan.controls)]):
+            self.consider(guess)
+        if self._are_apart(self._end(self.plan), self._operators.target):
+            pushes = _pushed(self.shooting, len(self.plan.controls), budget=self.plan.cost)
+            tries = 0
+            for _, controls in sorted(((push.cost, push.controls) for push in pushes), key=lambda push: push[0]):
+                if tries < MOST_TRIES:
+                    tries += self.consider(self._played(controls))
+        return self
+
+    def _played(self, controls: Array) -> Trajectory:
+        return replace(self.shooting, feedback=None).run(controls)
+
+    def _end(self, plan: Trajectory) -> Array:
+        return plan.states[min(self._operators.steps, len(plan.controls))].copy()
+
+    def _distances(self, states: Array, other: Array) -> Array:
+        """What each difference would cost as a deviation from the target."""
+        cost = self._operators.cost
+        return cost.value(cost.target + states - other, np.zeros(len(self._operators.low)))
+
+    def _are_apart(self, state: Array, other: Array) -> bool:
+        return bool(self._operators.dt * self._distances(state, other) > APART * self.plan.costs.mean())
+
+
+def cheapest(plans: Iterator[Trajectory]) -> Trajectory | None:
+    return min(plans, key=lambda plan: plan.cost, default=None)
+
+
+def _attempts(shooting: Shooting, guesses: list[Array]) -> Iterator[Trajectory]:
+    """The course of each sequence of inputs that stays finite."""
+    for inputs in guesses:
+        with suppress(SolverError, FloatingPointError):
+            with np.errstate(over="raise", invalid="raise"):
+                plan = shooting.run(inputs)
+            yield plan
+
+
+def _pushed(shooting: Shooting, steps: int, budget: float | None) -> Iterator[Trajectory]:
+    """Short and long pushes, weak and strong, up, down and towards the target, after which the feedback takes over.
+
+    :param budget: A push spends a share of this cost on its controls. Without one, it uses a share of the bounds.
+    """
+    operators = shooting.scheme.operators
+    up = np.ones(len(operators.low))
+    towards = up if shooting.feedback is None else np.sign(shooting.feedback.control(shooting.start))
+    directions = np.unique([up, -up, towards if towards.any() else up], axis=0)
+    guesses = []
+    for direction, part, share in product(directions, (8, 2), (0.1, 0.5)):
+        length = max(min(operators.steps, steps) // part, 1)
+        size = 2 * share * np.maximum(-operators.low, operators.high)
+        if budget is not None:
+            size = np.sqrt(share * budget / (length * operators.dt * len(up) * operators.control_cost))
+        guesses.append(np.outer(np.arange(steps) < length, size * direction))
+    return _attempts(shooting, guesses)

@@ -1,0 +1,109 @@
+"""What an episode is measured against, and what it is charged for the state that it leaves."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pde_envs.env import PDEEnv
+from pde_envs.optimal.adjoint import QUICK
+from pde_envs.optimal.controllers import LinearFeedback
+from pde_envs.optimal.reference import filtered, riccati_run, search_for, stabilising_feedback
+from pde_envs.optimal.uncertainty import Starts, has_random_start, starts_of
+from pde_envs.problem import Array
+from pde_envs.trajectory import Trajectory, pde_of, rollout
+
+
+class Yardstick:
+    """The best controller for episodes of `steps` from `start`, and a measure on which none beats it.
+
+    With noise it is feedback, which meets the same noise as the controller that is scored: LQG for a linear problem
+    whose state is not seen exactly, and otherwise feedback from the whole state.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], start: Array, steps: int) -> None:
+        self.pde = pde = pde_of(env)
+        operators, self.steps = pde.operators, steps
+        self.filters = operators.nonlinearity is None and (
+            operators.sensors is not None or operators.measurement_noise > 0
+        )
+        # A filter is the best only on average over the starts, so that is how it must be met.
+        starts_vary = self.filters and has_random_start(pde)
+        self.start = None if starts_vary or np.array_equal(start, operators.initial_state) else start
+        self.is_random = bool(operators.process_noise or starts_vary)
+        self.needs_draws = self.is_random or operators.measurement_noise > 0
+
+        self._starts = starts_of(pde) if starts_vary else Starts.known(start)
+        self.feedback = stabilising_feedback(pde, self._starts)
+        self._riccati_run = riccati_run(pde, self.feedback, self._starts.mean, steps)
+        self._search = None if self._riccati_run is not None else search_for(pde, self._starts, steps)
+
+    @property
+    def is_riccati(self) -> bool:
+        return self._search is None
+
+    @property
+    def method(self) -> str:
+        if self.is_riccati:
+            return "LQG" if self.is_random and self.filters else "Riccati feedback"
+        if self.is_random and self.feedback is not None:
+            return f"best control sequence, with {'LQG' if self.filters else 'Riccati feedback'} around it"
+        return "best control sequence"
+
+    def run(self, seed: int | None = None, *, full_state: bool = False) -> Trajectory:
+        """The best controller's episode under the noise of `seed`.
+
+        :param full_state: Let it see the whole state exactly.
+        """
+        pde, search = self.pde, self._search
+        if not self.is_random:
+            return self._undisturbed()
+        inputs = None if search is None else search.inputs
+        controller: Any = _Informed(pde, self.feedback, inputs)
+        if self.filters and self.feedback is not None and not full_state:
+            controller = replace(filtered(pde, self.feedback, self._starts), inputs=inputs)
+        return rollout(controller, pde, steps=self.steps, seed=seed, start=self.start)
+
+    def charge(self, run: Trajectory) -> float:
+        """`J + V(y_T)`, up to a constant; infinite for an episode that blew up or leaves a state that will.
+
+        The search for the optimum also starts from this episode, so that `run()` may be cheaper afterwards.
+        """
+        if len(run.costs) < self.steps:
+            return math.inf
+        if self._search is None:
+            assert self.feedback is not None
+            return self.feedback.regret(run.states[:-1], run.controls)
+        effort = None if self.needs_draws else QUICK
+        rest = self._search.continuation(run.states[-1], self.steps, run.cost, effort)
+        if rest is None:
+            return math.inf
+        if not self.is_random:
+            parts = (run.states[:-1], rest.states), (run.controls, rest.controls), (run.costs, rest.costs)
+            self._search.consider(Trajectory(run.operators, *map(np.concatenate, parts)))
+        return run.cost + rest.cost
+
+    def own_charge(self, run: Trajectory) -> float:
+        """`charge` for an episode that `run()` gave."""
+        return self.charge(run) if self.is_random or self._search is None else self._search.plan.cost
+
+    def _undisturbed(self) -> Trajectory:
+        if self._search is not None:
+            return self._search.plan.first(self.steps)
+        assert self._riccati_run is not None
+        return self._riccati_run
+
+
+@dataclass(frozen=True, eq=False)
+class _Informed:
+    """Reads the true state, whatever the sensors show."""
+
+    pde: PDEEnv
+    feedback: LinearFeedback | None
+    inputs: Array | None
+
+    def predict(self, *_: Any, **__: Any) -> tuple[Array, None]:
+        control = 0 if self.feedback is None else self.feedback.control(self.pde.state)
+        return np.asarray(control + (0 if self.inputs is None else self.inputs[self.pde.steps_taken])), None
