@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from sb3_hjdqn import HJDQN, PublishedHJDQN
-from sb3_hjdqn.experiments.callbacks import read_curve
 from sb3_hjdqn.experiments.cli import main
+from sb3_hjdqn.experiments.scoring import read_curve
 from sb3_hjdqn.experiments.zoo.runs import load_run
 
 RUN = Path("logs/hjdqn/PDE-Lin1D-v0_1")

@@ -13,7 +13,7 @@ from pde_envs import PDEEnv, SolverError, rollout
 from pde_envs.optimal import ControlSequence, optimum
 from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments import CostRatioCallback, report, score
-from sb3_hjdqn.experiments.reporting import _q_slices
+from sb3_hjdqn.experiments.report.q_function import q_slices
 from sb3_hjdqn.experiments.scoring import Trial
 
 NO_CONTROL = ControlSequence(np.zeros((1, 3)))
@@ -37,7 +37,6 @@ def test_the_report_holds_the_metrics_and_every_figure_in_one_file(trained, env,
     expected = {
         "cost": cost,
         "optimal_cost": 284.282067,
-        "cost_ratio": cost / 284.282067,
         "uncontrolled_cost": 1999.429066,
     }
     assert {name: metrics[name] for name in expected} == pytest.approx(expected)
@@ -61,7 +60,7 @@ def test_a_2d_report_is_animated(tmp_path):
 
 
 def test_the_learned_q_is_drawn_in_the_units_of_the_exact_one(trained, env):
-    for cuts in _q_slices(Trial(trained, env), optimum(env).trajectory):
+    for cuts in q_slices(Trial(trained, env), optimum(env).trajectory):
         for cut in cuts:
             assert cut.exact.max() < 0.02 * np.ptp(cut.exact) and np.ptp(cut.learned) == pytest.approx(
                 np.ptp(cut.exact), rel=0.5
@@ -90,7 +89,7 @@ def test_training_goes_on_where_the_optimum_is_not_found(env, monkeypatch):
     def fail(*_):
         raise SolverError("no state")
 
-    monkeypatch.setattr(Trial, "optimum", fail)
+    monkeypatch.setattr(Trial, "yardstick", fail)
     with pytest.warns(UserWarning, match="optimum was not found"):
         model = HJDQN("MlpPolicy", env, **QUICK).learn(40, CostRatioCallback(gym.make("PDE-Lin1D-v0")))
     assert model.num_timesteps == 40

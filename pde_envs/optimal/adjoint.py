@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
@@ -163,7 +164,7 @@ def _minimise(
         return guess
     # `x @ unit` is the change in the inputs. The cost starts at 1, and its Hessian is about the identity: exactly so
     # for a linear problem under Riccati feedback, and without feedback in the control's own share.
-    curvature = np.diag(operators.dt * operators.control_cost) if feedback is None else feedback.curvature
+    curvature: Any = np.diag(operators.dt * operators.control_cost) if feedback is None else feedback.curvature
     unit = np.linalg.inv(np.linalg.cholesky(curvature)) * np.sqrt(first_cost / 2)
     room = [(side - guess) / unit.diagonal() for side in (operators.low, operators.high)] if bounded else None
     history, slope = [1.0], first_gradient @ unit.T / first_cost

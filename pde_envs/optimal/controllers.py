@@ -24,10 +24,8 @@ class LinearFeedback:
         return self.bias - states @ self.gain.T
 
     def regret(self, states: Array, controls: Array) -> float:
-        """What these controls cost beyond this feedback's. By Bellman's equation, it is `J + V(y_T) − V(y_0)`.
-
-        As a sum of squares it loses no digits to a large V, and the discount in V cannot make it negative.
-        """
+        """What these controls cost beyond this feedback's. By Bellman's equation, it is `J + V(y_T) − V(y_0)`."""
+        assert self.curvature is not None
         off = controls - self.control(states)
         return float((off @ self.curvature * off).sum())
 

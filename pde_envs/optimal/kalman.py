@@ -23,7 +23,7 @@ class KalmanGains:
         operators = scheme.operators
         self._basis = basis = visited_basis(scheme, np.hstack([starts.spread, noise_spread]), spacing=1.05)
         projection = (operators.gram @ basis).T
-        self._advance = projection @ linear_step(scheme).advance(basis)
+        self._advance = projection @ (linear_step(scheme).advance(basis) if basis.size else basis)
         start, noise = projection @ starts.spread, projection @ noise_spread
         self._covariance, self._noise = start @ start.T, noise @ noise.T
         # The sensors' errors are independent and alike, so a rotation keeps them so, and drops what says nothing.

@@ -25,6 +25,8 @@ def visited_basis(scheme: Scheme, seeds: Array, spacing: float = 1.25) -> Array:
 
     :param spacing: The factor between the times at which a response is sampled.
     """
+    if not seeds.any():  # LAPACK's banded solver corrupts memory on no columns
+        return seeds[:, :0]
     gram = scheme.operators.gram
     block, basis, next_sample = seeds[:, seeds.any(axis=0)], seeds[:, :0], 0.0
     for step, times in _stages(scheme):

@@ -74,8 +74,7 @@ class Yardstick:
         if len(run.costs) < self.steps:
             return math.inf
         if self._search is None:
-            assert self.feedback is not None
-            return self.feedback.regret(run.states[:-1], run.controls)
+            return self._riccati_charge(run)
         effort = None if self.needs_draws else QUICK
         rest = self._search.continuation(run.states[-1], self.steps, run.cost, effort)
         if rest is None:
@@ -88,6 +87,17 @@ class Yardstick:
     def own_charge(self, run: Trajectory) -> float:
         """`charge` for an episode that `run()` gave."""
         return self.charge(run) if self.is_random or self._search is None else self._search.plan.cost
+
+    def _riccati_charge(self, run: Trajectory) -> float:
+        """The regret differs from `J + V(y_T)` by a constant, by the noise's own luck, and by V's slight discount."""
+        feedback, best = self.feedback, self._riccati_run
+        assert feedback is not None and feedback.cost_to_go is not None and best is not None
+        regret = feedback.regret(run.states[:-1], run.controls)
+        if self.is_random:
+            return regret
+        # Through the discount, a controller could otherwise gain a little on the optimum.
+        left = feedback.cost_to_go(run.states[-1]) - feedback.cost_to_go(best.states[-1])
+        return max(run.cost - best.cost + left, regret)
 
     def _undisturbed(self) -> Trajectory:
         if self._search is not None:

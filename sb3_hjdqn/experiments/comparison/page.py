@@ -13,7 +13,7 @@ from sb3_hjdqn import storage
 from sb3_hjdqn.experiments import figures
 from sb3_hjdqn.experiments.comparison.plan import Result, Run
 from sb3_hjdqn.experiments.comparison.summary import GOOD_RATIO, Summary, first_good, interquartile_mean
-from sb3_hjdqn.experiments.reporting import TEMPLATES
+from sb3_hjdqn.experiments.report import TEMPLATES
 
 COLUMNS = [
     *("algo", "env", "seed", "status", "cost_ratio", "seconds", "wall_seconds", "steps", "cost", "optimal_cost"),

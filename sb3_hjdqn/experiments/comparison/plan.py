@@ -13,13 +13,12 @@ from typing import Any
 import gymnasium as gym
 
 from pde_envs.registration import is_pde
-from sb3_hjdqn import storage
+from sb3_hjdqn import formats, storage
 from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
 from sb3_hjdqn.experiments.zoo import hyperparameters
 from sb3_hjdqn.experiments.zoo.runs import import_gym_packages
 from sb3_hjdqn.experiments.zoo.values import read_pairs, with_counts
 
-FORMAT_VERSION = 1
 LARGEST_COMPARISON = 100_000  # runs
 RESULT_FILE = "result.json"
 
@@ -55,12 +54,11 @@ class Run:
             found = int(result["format_version"])
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged; delete it to repeat that run") from error
-        storage.check_version(path, found, FORMAT_VERSION)
-        return result
+        return formats.upgraded_result(path, result, found)
 
     def store(self, out: Path, result: Result, files: dict[str, bytes]) -> None:
         """The result file comes last, and marks the run as finished."""
-        record = {"format_version": FORMAT_VERSION, "settings": asdict(self), **result}
+        record = {"format_version": formats.RESULT_VERSION, "settings": asdict(self), **result}
         for name, content in (files | {RESULT_FILE: json.dumps(record, indent=1).encode()}).items():
             with storage.replacing(self.folder(out) / name) as stream:
                 stream.write(content)

@@ -54,10 +54,9 @@ def _train_here(scratch: Path) -> dict[str, Any]:
     import yaml
 
     from sb3_hjdqn.experiments import zoo
-    from sb3_hjdqn.experiments.callbacks import CURVE_FILE, read_curve
     from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
     from sb3_hjdqn.experiments.comparison.plan import Run, make_env
-    from sb3_hjdqn.experiments.scoring import Score, Trial
+    from sb3_hjdqn.experiments.scoring import CURVE_FILE, Trial, read_curve
     from sb3_hjdqn.experiments.zoo.manager import versions
     from sb3_hjdqn.experiments.zoo.runs import import_gym_packages
 
@@ -68,8 +67,7 @@ def _train_here(scratch: Path) -> dict[str, Any]:
     env = make_env(run.env, run.hyperparams.get("env_kwargs", {}), run.env_kwargs)
     if fingerprint(env) != run.problem:
         raise ValueError(f"{run.env} is another problem on the worker than it was on the client")
-    trial = Trial(None, env)
-    uncontrolled = Score.of(trial.run(controlled=False), trial.optimum().trajectory).cost_ratio
+    uncontrolled = Trial(None, env).score(controlled=False).cost_ratio
 
     (scratch / "run.yml").write_text(yaml.safe_dump({"default": run.hyperparams}))
     flags = [f"--algo={run.algo}", f"--env={run.env}", f"--seed={run.seed}", f"--device={run.device}"]

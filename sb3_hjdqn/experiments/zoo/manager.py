@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from pde_envs import SolverError
 from pde_envs.registration import is_pde
-from sb3_hjdqn.experiments.callbacks import CostRatioCallback
+from sb3_hjdqn.experiments.scoring import CostRatioCallback
 from sb3_hjdqn.experiments.zoo import patches, signals, tuning
 from sb3_hjdqn.experiments.zoo.hyperparameters import (
     ENVIRONMENT_KEYS,

@@ -11,8 +11,8 @@ from rl_zoo3.utils import create_test_env
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hjdqn.experiments.callbacks import CURVE_FILE, read_curve
-from sb3_hjdqn.experiments.reporting import report
+from sb3_hjdqn.experiments.report import report
+from sb3_hjdqn.experiments.scoring import CURVE_FILE, read_curve
 from sb3_hjdqn.experiments.zoo.algorithms import algorithm
 from sb3_hjdqn.experiments.zoo.normalisation import stacked_and_normalised, statistics_of
 

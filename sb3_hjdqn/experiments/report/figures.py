@@ -13,7 +13,7 @@ from PIL import Image
 from pde_envs import Trajectory
 from pde_envs.problem import Array
 from pde_envs.rendering import COLOURS, Surface
-from sb3_hjdqn.experiments.callbacks import Curve
+from sb3_hjdqn.experiments.scoring import Curve
 
 WIDTH = 11.0
 FRAMES = 26
@@ -97,7 +97,7 @@ def animation(runs: Runs) -> bytes:
         artist.set_animated(True)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
-    for step in np.linspace(0, operators.steps, FRAMES).round().astype(int):
+    for step in np.linspace(0, max(len(run.costs) for run in runs.values()), FRAMES).round().astype(int):
         canvas.restore_region(background)
         for image, run in zip(images, runs.values(), strict=True):
             surface.update(image, _at(run, step))
@@ -158,7 +158,7 @@ def excess_axis(panel: Any, lowest: float, top: float | None = None) -> None:
     panel.set_yscale("symlog", linthresh=1)
     panel.set_ylim(min(0, lowest) - 0.3, top)
     panel.yaxis.set_major_formatter("{x:g}%")
-    panel.set_ylabel("cost ratio $J/J^*$, less 1")
+    panel.set_ylabel("cost ratio, less 1")
 
 
 def q_function(slices: list[list[QSlice]]) -> Figure:

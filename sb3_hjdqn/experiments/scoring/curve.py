@@ -12,11 +12,14 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
-from pde_envs import SolverError, Trajectory
-from sb3_hjdqn import storage
-from sb3_hjdqn.experiments.scoring import Score, Trial
+from pde_envs import SolverError
+from sb3_hjdqn import formats, storage
+from sb3_hjdqn.experiments.scoring.measures import Score
+from sb3_hjdqn.experiments.scoring.trial import FEW_DRAWS, Trial
+from sb3_hjdqn.experiments.scoring.wrappers import ChangedRewardError
 
 CURVE_FILE = "cost_ratio.csv"
+DRAWN_COLUMNS = ("steps", "cost_ratio", "relative_state_error")
 POINTS_PER_RUN = 20
 
 Curve = list[dict[str, float]]
@@ -26,7 +29,7 @@ class CostRatioCallback(BaseCallback):
     """Scores the model now and then, and logs `eval/cost_ratio` and the state errors to TensorBoard.
 
     `curve` holds a row per evaluation: `steps`, the `Score`, and the `seconds` and `cpu_seconds` of training
-    without the evaluations.
+    without the evaluations. Under noise, all rows but the last come from only four episodes.
 
     :param eval_env: An environment of its own, not the one that is trained on.
     :param eval_freq: In environment steps. By default, a twentieth of the run.
@@ -42,8 +45,11 @@ class CostRatioCallback(BaseCallback):
         super().__init__()
         self.eval_env, self.eval_freq, self.log_path = eval_env, eval_freq, log_path
         self.curve: Curve = []
-        self._optimal: Trajectory | None = None
         self._seconds, self._is_running = np.zeros(2), False
+
+    def uncontrolled_ratio(self) -> float:
+        """The cost ratio of no control, once training has begun."""
+        return self._trial.score(controlled=False).cost_ratio
 
     def _on_training_start(self) -> None:
         self._trial = Trial(self.model, self.eval_env)
@@ -58,7 +64,7 @@ class CostRatioCallback(BaseCallback):
     def _on_step(self) -> bool:
         if self._is_running and self._due <= self.num_timesteps < self.model._total_timesteps:
             self._due += self._interval
-            self._evaluate()
+            self._evaluate(FEW_DRAWS)
         return True
 
     def _on_training_end(self) -> None:
@@ -66,24 +72,24 @@ class CostRatioCallback(BaseCallback):
             self._is_running = False
             self._evaluate()
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, draws: int | None = None) -> None:
         self._seconds += _clocks() - self._resumed
         if isinstance(self.eval_env, VecEnv) and unwrap_vec_normalize(self.eval_env) is not None:
             sync_envs_normalization(self.training_env, self.eval_env)
         try:
-            self._optimal = self._optimal or self._trial.optimum().trajectory
-        except SolverError as error:  # the yardstick's failure must not cost the run
+            result = vars(self._trial.score(draws=draws))
+        except (SolverError, ChangedRewardError) as error:  # the yardstick's failure must not cost the run
             warnings.warn(f"no cost ratio is recorded, because the optimum was not found: {error}", stacklevel=1)
             self._is_running = False
             return
-        result = vars(Score.of(self._trial.run(), self._optimal))
         wall, cpu = self._seconds.tolist()
         self.curve.append({"steps": self.model.num_timesteps, "seconds": wall, **result, "cpu_seconds": cpu})
         for name in ("cost_ratio", "state_error", "relative_state_error"):
             self.logger.record(f"eval/{name}", result[name])
         self.logger.dump(self.model.num_timesteps)
         if self.log_path is not None:
-            storage.write_csv(Path(self.log_path) / CURVE_FILE, list(self.curve[0]), self.curve)
+            rows = [point | {"format_version": formats.CURVE_VERSION} for point in self.curve]
+            storage.write_csv(Path(self.log_path) / CURVE_FILE, list(rows[0]), rows)
         self._resumed = _clocks()
 
 
@@ -92,10 +98,19 @@ def _clocks() -> Any:
 
 
 def read_curve(path: Path) -> Curve:
+    """Every figure that the file has. Only those that the report draws must be there."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = csv.DictReader(file)
-            names = ["steps", "seconds", *Score.__annotations__, *{"cpu_seconds"}.intersection(rows.fieldnames or [])]
-            return [{name: float(row[name]) for name in names} for row in rows if any(row.values())]
+            rows = [row for row in csv.DictReader(file) if any(row.values())]
+        points = [{name: float(row[name]) for name in [*_numeric_columns(row), *DRAWN_COLUMNS]} for row in rows]
+        versions = [int(point.pop("format_version", 1)) for point in points]
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a training curve, or it is damaged; delete it to report without it") from error
+    return [formats.upgraded_point(path, point, version) for point, version in zip(points, versions, strict=True)]
+
+
+def _numeric_columns(row: dict[str, str]) -> list[str]:
+    """Not those that a user has added."""
+    return [
+        name for name in row if name in ("steps", "seconds", "cpu_seconds", "format_version", *Score.__annotations__)
+    ]

@@ -1,0 +1,58 @@
+"""The learned Q beside the exact one."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from pde_envs import Trajectory
+from pde_envs.optimal import exact_q
+from pde_envs.problem import Array
+from pde_envs.trajectory import pde_of
+from sb3_hjdqn.experiments.report.figures import QSlice
+from sb3_hjdqn.experiments.scoring import Trial
+from sb3_hjdqn.hjdqn import HJDQN
+
+
+def hold_of(trial: Trial) -> int:
+    return int(getattr(trial.model, "hold", 1))
+
+
+def q_slices(trial: Trial, optimal: Trajectory) -> list[list[QSlice]] | None:
+    """For each control, Q along it at two states of the optimal run; None without a Q of the whole state."""
+    model: Any = trial.model
+    operators = optimal.operators
+    same_actions = trial.env.action_space == pde_of(trial.env).action_space
+    if not (isinstance(model, HJDQN) or hasattr(model, "critic")) or not same_actions:
+        return None
+    if operators.sensors is not None or operators.measurement_noise:
+        return None
+    slices: list[list[QSlice]] = [[] for _ in operators.low]
+    for step in (0, len(optimal.costs) // 4):
+        state, best = optimal.states[step], optimal.controls[step]
+        with pde_of(trial.env).separate_episode():
+            observation = trial.normalised(trial.env.reset(seed=trial.seed, options={"state": state})[0])
+        sweeps = np.linspace(operators.low, operators.high, 21).T
+        controls = np.tile(best, (*sweeps.shape, 1))
+        controls[range(len(best)), :, range(len(best))] = sweeps
+        controls = np.vstack([best, *controls])
+        try:
+            learned = _learned_q(model, observation, controls) * trial.reward_unit
+        except ValueError:  # a model with memory has no Q of a lone observation
+            return None
+        exact = exact_q(trial.env, state, controls, hold=hold_of(trial), discount=model.gamma or 1e-9)
+        exact, learned = ((values[1:] - values[0]).reshape(sweeps.shape) for values in (exact, learned))
+        for index, along_control in enumerate(slices):
+            along_control.append(QSlice(step * operators.dt, sweeps[index], learned[index], exact[index]))
+    return slices
+
+
+def _learned_q(model: Any, observation: Array, controls: Array) -> Array:
+    if isinstance(model, HJDQN):
+        return model.q_values(observation, controls)
+    observations = model.policy.obs_to_tensor(np.array([observation] * len(controls)))[0]
+    actions = th.tensor(model.policy.scale_action(controls), dtype=th.float32, device=model.device)
+    with th.no_grad():
+        values = model.critic(observations, actions)
+    values = th.cat(values, dim=1) if isinstance(values, tuple) else values.flatten(1)
+    return values.mean(dim=1).cpu().double().numpy()
