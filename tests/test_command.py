@@ -124,6 +124,7 @@ def test_a_dot_in_the_environments_name_costs_no_model(algo, monkeypatch, capsys
         ("hjdqn", "-params learning_starts:20 frame_stack:2 normalize:True", 20, 402),
         ("sac", "-params learning_starts:20 frame_stack:2 normalize:True", 20, 402),
         ("ppo", "--conf-file ppo.yml -params frame_stack:2 normalize:True", 20, 402),
+        ("hjdqn", "--env-kwargs max_episode_steps:7", 7, 201),
         ("hjdqn", f"-params learning_starts:20 env_wrapper:{TIME_FEATURE}", 20, 202),
     ],
 )

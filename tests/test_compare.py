@@ -18,6 +18,7 @@ from sb3_hjdqn.experiments.comparison.dispatch import local_cluster
 from sb3_hjdqn.experiments.comparison.page import COLUMNS, write_results
 from sb3_hjdqn.experiments.comparison.plan import Run, make_env
 from sb3_hjdqn.experiments.comparison.summary import Summary
+from sb3_hjdqn.experiments.scoring import Trial
 
 SHORT = "--envs PDE-Lin1D-v0 -n 40 --env-kwargs horizon:0.1 --out out"
 
@@ -57,9 +58,8 @@ def test_a_failed_run_is_reported_and_a_second_command_repeats_only_what_it_must
     assert main(["report", f"out/{finished['folder']}"]) == 0
     metrics = json.loads(Path("out", finished["folder"], "report/metrics.json").read_text())
     assert metrics["cost_ratio"] == pytest.approx(float(finished["cost_ratio"]))
-    assert metrics["uncontrolled_cost"] / metrics["optimal_cost"] == pytest.approx(
-        float(finished["uncontrolled_ratio"])
-    )
+    no_control = Trial(None, make_env("PDE-Lin1D-v0", {"horizon": 0.1}, [])).score(controlled=False)
+    assert float(finished["uncontrolled_ratio"]) == pytest.approx(no_control.cost_ratio)
 
     assert compare(f"--algos td3 hjdqn --seeds 1 {SHORT}") == 0
     assert "1 of them already finished" in capsys.readouterr().out and rows()[1] == finished

@@ -18,6 +18,7 @@ from sb3_hjdqn.experiments.report import TEMPLATES
 COLUMNS = [
     *("algo", "env", "seed", "status", "cost_ratio", "seconds", "wall_seconds", "steps", "cost", "optimal_cost"),
     *("uncontrolled_ratio", "seconds_to_1.05", "steps_to_1.05", "error", "folder", "hyperparams", "versions"),
+    "cost_ratio_error",
 ]
 
 
@@ -29,7 +30,7 @@ def check_outputs(out: Path) -> None:
 
 
 def _is_our_page(text: str) -> bool:
-    return "<title>Comparison</title>" in text and "J/J*" in text
+    return "<title>Comparison</title>" in text and "interquartile mean of the seeds" in text
 
 
 def _is_our_table(text: str) -> bool:
@@ -88,6 +89,7 @@ def _row(run: Run, result: Result | None) -> dict[str, Any]:
     return row | {
         "status": "finished",
         **{name: final[name] for name in ("cost_ratio", "cost", "optimal_cost")},
+        "cost_ratio_error": final.get("cost_ratio_error"),
         "seconds": round(final["cpu_seconds"], 3),
         "wall_seconds": round(final["seconds"], 3),
         "steps": int(final["steps"]),
@@ -120,7 +122,7 @@ def _curves(summaries: dict[str, Summary]) -> Figure | None:
             panel.fill_between(x, excess.min(axis=0), excess.max(axis=0), color=colour, alpha=0.15, linewidth=0)
         if math.isfinite(uncontrolled):
             panel.axhline(100 * (uncontrolled - 1), label="uncontrolled", **figures.LINES["Uncontrolled"])
-        panel.axhline(100 * (GOOD_RATIO - 1), color="0.5", linestyle=":", label=f"J/J* = {GOOD_RATIO}")
+        panel.axhline(100 * (GOOD_RATIO - 1), color="0.5", linestyle=":", label=f"cost ratio {GOOD_RATIO}")
         panel.axhline(0, label="optimal", **figures.LINES["Optimal"])
         panel.set_xlabel(label)
     figures.excess_axis(panels[0], lowest, top)

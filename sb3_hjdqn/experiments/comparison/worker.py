@@ -56,7 +56,6 @@ def _train_here(scratch: Path) -> dict[str, Any]:
     from sb3_hjdqn.experiments import zoo
     from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
     from sb3_hjdqn.experiments.comparison.plan import Run, make_env
-    from sb3_hjdqn.experiments.scoring import CURVE_FILE, Trial, read_curve
     from sb3_hjdqn.experiments.zoo.manager import versions
     from sb3_hjdqn.experiments.zoo.runs import import_gym_packages
 
@@ -67,18 +66,17 @@ def _train_here(scratch: Path) -> dict[str, Any]:
     env = make_env(run.env, run.hyperparams.get("env_kwargs", {}), run.env_kwargs)
     if fingerprint(env) != run.problem:
         raise ValueError(f"{run.env} is another problem on the worker than it was on the client")
-    uncontrolled = Trial(None, env).score(controlled=False).cost_ratio
 
     (scratch / "run.yml").write_text(yaml.safe_dump({"default": run.hyperparams}))
     flags = [f"--algo={run.algo}", f"--env={run.env}", f"--seed={run.seed}", f"--device={run.device}"]
     flags += [f"--conf-file={scratch / 'run.yml'}", f"--log-folder={scratch / 'logs'}", "--eval-freq=-1", "--verbose=0"]
     for flag, values in [("--env-kwargs", run.env_kwargs), ("--gym-packages", run.gym_packages)]:
         flags += [flag, *values] if values else []
-    if zoo.run("train", flags):
-        raise RuntimeError("a signal stopped the run")
-    (curve_file,) = scratch.glob(f"logs/*/*/{CURVE_FILE}")
+    scores = zoo.train(flags).cost_ratios
+    if not scores.curve or scores.curve[-1]["steps"] != scores.model.num_timesteps:
+        raise RuntimeError("the final model could not be scored; the log has a warning that says why")
     software = versions() | {"python": platform.python_version()}
-    return {"curve": read_curve(curve_file), "uncontrolled_ratio": uncontrolled, "versions": software}
+    return {"curve": scores.curve, "uncontrolled_ratio": scores.uncontrolled_ratio(), "versions": software}
 
 
 def _main(scratch: Path) -> None:

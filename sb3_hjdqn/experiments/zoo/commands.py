@@ -28,22 +28,38 @@ DEFAULT_FLAGS = {
 
 def run(command: str, flags: list[str]) -> int:
     """Run `train` or `enjoy`, and return the exit status."""
-    import_gym_packages([], os.getcwd())  # for --gym-packages, as under `python -m`
-    flags = [*DEFAULT_FLAGS[command], *_flags_of_earlier_run(flags), *flags]
-    algorithm(_value_of(flags, "--algo"))
-    if command == "enjoy":
-        chosen = _ChosenModel()
-        replacements = {"get_model_path": chosen.find, "create_test_env": chosen.test_env}
-        patches.run_script("enjoy", flags, StoreDict=StorePairs, **replacements)
-        return 0
     try:
-        with patches.atomic_saves():
-            patches.run_script("train", flags, StoreDict=StorePairs, ExperimentManager=Manager)
+        (train if command == "train" else enjoy)(flags)
     except Interrupted as interruption:
         with suppress(OSError):  # the terminal may be gone
             print(interruption, file=sys.stderr)
         return 128 + interruption.signal_number
     return 0
+
+
+def train(flags: list[str]) -> Manager:
+    """Returns the manager of the finished run."""
+    managers = []
+
+    def manage(*args: Any, **kwargs: Any) -> Manager:
+        managers.append(Manager(*args, **kwargs))
+        return managers[0]
+
+    with patches.atomic_saves():
+        _run_script("train", flags, ExperimentManager=manage)
+    return managers[0]
+
+
+def enjoy(flags: list[str]) -> None:
+    chosen = _ChosenModel()
+    _run_script("enjoy", flags, get_model_path=chosen.find, create_test_env=chosen.test_env)
+
+
+def _run_script(command: str, flags: list[str], **replacements: Any) -> None:
+    import_gym_packages([], os.getcwd())  # for --gym-packages, as under `python -m`
+    flags = [*DEFAULT_FLAGS[command], *_flags_of_earlier_run(flags), *flags]
+    algorithm(_value_of(flags, "--algo"))  # the zoo would answer an unknown one with its whole usage
+    patches.run_script(command, flags, StoreDict=StorePairs, **replacements)
 
 
 def _value_of(flags: list[str], *names: str) -> str:

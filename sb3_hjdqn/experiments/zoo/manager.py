@@ -43,6 +43,8 @@ def versions() -> dict[str, str]:
 
 
 class Manager(ExperimentManager):
+    cost_ratios: CostRatioCallback  # of a run on a PDE
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.vec_env_class is SubprocVecEnv:
@@ -149,7 +151,8 @@ class Manager(ExperimentManager):
         if is_pde(self.env_name.gym_id) and not self.optimize_hyperparameters:
             scoring = copy.copy(self)  # on the problem that is trained on, and in this process
             scoring.eval_env_kwargs, scoring.vec_env_class = self.env_kwargs, DummyVecEnv
-            self.callbacks.append(CostRatioCallback(scoring.create_envs(1, eval_env=True), log_path=self.save_path))
+            self.cost_ratios = CostRatioCallback(scoring.create_envs(1, eval_env=True), log_path=self.save_path)
+            self.callbacks.append(self.cost_ratios)
 
     # Training
 
