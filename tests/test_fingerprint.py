@@ -1,5 +1,6 @@
 """The digest by which `hjdqn compare` knows a problem that was edited under its name."""
 
+import math
 from dataclasses import dataclass, fields, replace
 
 import gymnasium as gym
@@ -66,8 +67,9 @@ def test_a_field_that_operators_gain_is_seen_or_refused():
         return digest(Larger(new=value, **{field.name: getattr(ROD, field.name) for field in fields(ROD)}))
 
     assert len({with_new(value) for value in ({"k": (1, 2.0)}, {"k": (1, 2.5)}, {"c": (1, 2.0)}, Cost())}) == 4
-    with pytest.raises(TypeError, match="cannot see into a function"):
-        with_new(lambda t: t)
+    assert with_new(lambda t: [math.sqrt(2.5 - t)]) != with_new(lambda t: [math.sqrt(2.5 - t) + (t > 1.995)])
+    with pytest.raises(TypeError, match="cannot see into the type object"):
+        with_new(object())
 
 
 @given(st.integers(0, 2**32))

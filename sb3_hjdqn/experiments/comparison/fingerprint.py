@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -20,38 +21,48 @@ ROUNDING_ERROR = 1e-13  # relative to an array's largest entry
 STARTS = 32
 PROBE_SIZES = 10.0 ** np.arange(-3, 5)
 PROBE_VALUES = 4000  # of each size: so many that a threshold in y cannot move by a thousandth unseen
-# The two functions are probed. The cells only serve drawing, in an order that is DOLFINx's to choose.
-NOT_WALKED = ("nonlinearity", "sampler", "cell_nodes")
+# The sampler shows in the starts. The cells only serve drawing, in an order that is DOLFINx's to choose.
+NOT_WALKED = ("sampler", "cell_nodes")
 
 
 def fingerprint(env: gym.Env[Any, Any]) -> str:
-    pde = pde_of(env)
-    operators = pde.operators
-    problem = {
-        field.name: getattr(operators, field.name) for field in fields(operators) if field.name not in NOT_WALKED
-    }
-    problem["steps"] = episode_length(env)
-    problem["starts"] = [_start(env, seed) for seed in range(STARTS)]
+    operators = pde_of(env).operators
+    names = [field.name for field in fields(operators) if field.name not in NOT_WALKED]
     with np.errstate(all="ignore"):
-        problem["nonlinearity"] = [_summary(values) for values in _probed_nonlinearity(operators)]
-    return hashlib.sha256(json.dumps(_plain(problem), sort_keys=True).encode()).hexdigest()[:16]
+        problem = {name: _plain(_as_data(getattr(operators, name), operators)) for name in names}
+    problem |= {"steps": episode_length(env), "starts": [_start(env, seed) for seed in range(STARTS)]}
+    return hashlib.sha256(json.dumps(problem, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _start(env: gym.Env[Any, Any], seed: int) -> list[int]:
+def _start(env: gym.Env[Any, Any], seed: int) -> str:
     env.reset(seed=seed)
     return _summary(pde_of(env).state)
 
 
-def _probed_nonlinearity(operators: Operators) -> Iterator[Array]:
-    """N(y, t) at rough states of all sizes and both signs, and at every step of the 2T over which J* is sought."""
-    if (term := operators.nonlinearity) is None:
-        return
+def _as_data(field: Any, operators: Operators) -> Any:
+    """A term N(y, t) or a function of time is known by its values."""
+    if hasattr(field, "gather"):
+        return [_summary(values) for values in _values_of_term(field, operators)]
+    if callable(field):
+        return [_summary(values) for values in _over_time(field, operators)]
+    return field
+
+
+def _values_of_term(term: Any, operators: Operators) -> Iterator[Array]:
+    """At rough states of all sizes and both signs, and then over time."""
     start = operators.initial_state
     rough = np.exp(_weights((math.ceil(PROBE_VALUES / len(start)), len(start))))
     for size in [*PROBE_SIZES, *-PROBE_SIZES]:
         yield np.concatenate([term.gather @ term.values(state, operators.dt) for state in start + size * rough])
-    for step in range(2 * operators.steps + 1 if term.depends_on_time else 0):
-        yield term.gather @ term.values(start + 0.1 * rough[0], step * operators.dt)
+    if term.depends_on_time:
+        yield from _over_time(lambda time: term.gather @ term.values(start + 0.1 * rough[0], time), operators)
+
+
+def _over_time(function: Callable[[float], Array], operators: Operators) -> Iterator[Array]:
+    """At every step of the 2T over which J* is sought, or as far as the function is defined."""
+    with suppress(ValueError, ArithmeticError, LookupError):
+        for step in range(2 * operators.steps + 1):
+            yield np.ravel(function(step * operators.dt))
 
 
 def _plain(value: Any) -> Any:
@@ -67,14 +78,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, slice):
         return _plain([value.start, value.stop, value.step])
     if sparse.issparse(value):
-        return [*value.shape, *_summary(value @ _weights(value.shape[1]))]
+        return [*value.shape, _summary(value @ _weights(value.shape[1]))]
     if isinstance(value, (int, float, np.ndarray, np.generic)):
         array = np.asarray(float(value) if isinstance(value, int) else value)
-        return [*array.shape, *_summary(array.ravel())] if array.dtype.kind == "f" else array.tolist()
-    raise TypeError(f"the digest of a problem cannot see into a {type(value).__name__}")
+        return [*array.shape, _summary(array.ravel())] if array.dtype.kind == "f" else array.tolist()
+    raise TypeError(f"the digest of a problem cannot see into the type {type(value).__name__}")
 
 
-def _summary(values: Array) -> list[int]:
+def _summary(values: Array) -> str:
     """The typical size, and one weighted sum, rounded. Among a million rounded entries, one would tip over.
 
     The arcsinh keeps a few huge entries, such as a penalty's, from hiding an edit to the others.
@@ -82,10 +93,10 @@ def _summary(values: Array) -> list[int]:
     finite = np.isfinite(values)
     sizes = abs(values[finite])
     if not sizes.any():
-        return [len(sizes)]
+        return f"{len(sizes)} zeros"
     typical = np.quantile(sizes[sizes > ROUNDING_ERROR * sizes.max()], 0.75)
     total = np.arcsinh(values[finite] / typical) @ _weights(len(values))[finite] / np.sqrt(len(sizes))
-    return [len(sizes), round(np.log(typical) / RESOLUTION), round(total / RESOLUTION)]
+    return f"{len(sizes)} {round(np.log(typical) / RESOLUTION)} {round(total / RESOLUTION)}"
 
 
 def _weights(shape: int | tuple[int, int]) -> Array:
