@@ -160,6 +160,12 @@ def test_a_system_that_cannot_be_stabilised_still_has_a_best_sequence():
     assert optimum(pde).cost < rollout(None, pde).cost
 
 
+@pytest.mark.dolfinx
+def test_on_a_short_horizon_a_fine_mesh_has_the_optimum_of_the_dense_riccati_equation():
+    env = gym.make("PDE-Lin1D-v0", cells=500, horizon=0.05)
+    assert optimum(env).cost == pytest.approx(rollout(riccati(env), env).cost, rel=1e-5)
+
+
 def test_the_optimum_follows_the_start_and_ignores_noise():
     env = gym.make("PDE-Lin1D-v0", process_noise=1.0)
     env.reset(options={"state": -0.5 * env.unwrapped.operators.initial_state})

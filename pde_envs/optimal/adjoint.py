@@ -43,8 +43,7 @@ class Shooting:
     first_step: int = 0
     clip: bool = True
 
-    def simulate(self, inputs: Array) -> tuple[Array, Array, Array]:
-        """The states, the controls and each step's cost."""
+    def run(self, inputs: Array) -> Trajectory:
         operators = self.scheme.operators
         states, controls, costs = np.empty((len(inputs) + 1, len(self.start))), inputs.copy(), np.empty(len(inputs))
         states[0] = self.start
@@ -54,18 +53,16 @@ class Shooting:
             if self.clip:
                 np.minimum(np.maximum(control, operators.low), operators.high, out=control)
             states[k + 1], costs[k] = self.scheme.step(states[k], control, self.first_step + k)
-        return states, controls, costs
+        return Trajectory(operators, states, controls, costs)
 
-    def run(self, inputs: Array) -> Trajectory:
-        return Trajectory(self.scheme.operators, *self.simulate(inputs))
+    def inputs_for(self, run: Trajectory) -> Array:
+        """The inputs that give this run."""
+        return run.controls if self.feedback is None else run.controls - self.feedback.control(run.states[:-1])
 
-    def inputs_for(self, states: Array, controls: Array) -> Array:
-        """The inputs that give this course."""
-        return controls if self.feedback is None else controls - self.feedback.control(states[:-1])
-
-    def cost_and_gradient(self, inputs: Array) -> tuple[float, Array]:
-        operators = self.scheme.operators
-        states, controls, costs = self.simulate(inputs)
+    def cost_and_gradient(self, inputs: Array, run: Trajectory | None = None) -> tuple[float, Array]:
+        """:param run: That of these inputs, if it is at hand."""
+        operators, run = self.scheme.operators, run or self.run(inputs)
+        states, controls = run.states, run.controls
         wanted = inputs if self.feedback is None else inputs + self.feedback.control(states[:-1])
         unclipped = abs(wanted - controls) <= 1e-9 * (operators.high - operators.low)
         gradient, costate = np.empty_like(controls), np.zeros(len(self.start))
@@ -76,40 +73,46 @@ class Shooting:
             gradient[k] = by_control * unclipped[k]
             if self.feedback is not None:
                 costate -= gradient[k] @ self.feedback.gain
-        return float(costs.sum()), gradient
+        return run.cost, gradient
 
 
-def best_controls(shooting: Shooting, steps: int) -> Array:
+def best_run(shooting: Shooting, steps: int) -> Trajectory:
     """The sequence within the bounds that has the lowest cost, or a local minimum if the problem is not convex."""
     operators = shooting.scheme.operators
     inputs = np.zeros((steps, len(operators.low)))
     if shooting.feedback is not None:
         unbounded = replace(shooting, clip=False)
         inputs = _minimise(unbounded.cost_and_gradient, inputs, unbounded, THOROUGH)
-        controls = unbounded.simulate(inputs)[1]
-        if operators.within_bounds(controls):
-            return controls
-    return improved(shooting, shooting.simulate(inputs)[1], THOROUGH)
+        if operators.within_bounds((run := unbounded.run(inputs)).controls):
+            return run
+    return improved(shooting, shooting.run(inputs), THOROUGH)
 
 
-def improved(
-    shooting: Shooting, controls: Array, effort: Effort, cost_so_far: float = 0.0, states: Array | None = None
-) -> Array:
-    """The local minimum within the bounds to which `controls` lead; the same array if they are one already.
+def improved(shooting: Shooting, run: Trajectory, effort: Effort, cost_so_far: float = 0.0) -> Trajectory:
+    """The local minimum within the bounds to which `run` leads.
 
-    :param cost_so_far: The tolerance is relative to this plus the sequence's own cost.
-    :param states: The course under `controls`, if it is at hand.
+    :param cost_so_far: The tolerance is relative to this plus the run's own cost.
     """
-    operators, open_loop = shooting.scheme.operators, replace(shooting, feedback=None)
+
+    def descend(shooting: Shooting, run: Trajectory) -> Trajectory:
+        guess = shooting.inputs_for(run)
+        inputs = _minimise(
+            lambda inputs: shooting.cost_and_gradient(inputs, run if inputs is guess else None),
+            guess,
+            shooting,
+            effort,
+            cost_so_far,
+            bounded=shooting.feedback is None,
+        )
+        return run if inputs is guess else shooting.run(inputs)
+
+    operators = shooting.scheme.operators
     if shooting.feedback is not None:
-        guess = shooting.inputs_for(open_loop.simulate(controls)[0] if states is None else states, controls)
-        inputs = _minimise(shooting.cost_and_gradient, guess, shooting, effort, cost_so_far)
-        if inputs is not guess:
-            controls = shooting.simulate(inputs)[1]
-        if ((operators.low < controls) & (controls < operators.high)).all():
-            return controls
+        run = descend(shooting, run)
+        if ((operators.low < run.controls) & (run.controls < operators.high)).all():
+            return run
     # A clipped control has no gradient and stays clipped, so the bounds need an open-loop pass.
-    return _minimise(open_loop.cost_and_gradient, controls, open_loop, effort, cost_so_far, bounded=True)
+    return descend(replace(shooting, feedback=None), run)
 
 
 def best_rate_limited(shooting: Shooting, guess: Array, longest: Array, first_control: Array | None) -> Array:

@@ -9,28 +9,26 @@ from scipy.linalg import block_diag
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.doubling import solve_continuous, solve_discrete
-from pde_envs.optimal.subspace import linear_step, visited_basis
+from pde_envs.optimal.subspace import linear_step
 from pde_envs.problem import Array
 
 DISCOUNT = 0.99999  # a step
 MAX_DENSE_NODES = 2500
 
 
-def discrete_feedback(scheme: Scheme, discount: float, reachable_from: Array | None = None) -> LinearFeedback:
+def discrete_feedback(scheme: Scheme, discount: float, subspace: Array | None = None) -> LinearFeedback:
     """The optimal feedback for the time-stepped system.
 
-    :param reachable_from: Solve on the subspace that these columns and the controls can reach, which needs no
-        dense n × n matrix. The feedback is then optimal there alone.
+    :param subspace: A basis, orthonormal in L², on which to solve. The feedback is then optimal there alone.
     """
     operators = scheme.operators
     no_control = np.zeros(len(operators.low))
     step = linear_step(scheme)
-    if reachable_from is None:
+    if subspace is None:
         basis = projection = sparse.eye_array(len(operators.target))
         advanced = step.advance(basis.toarray())
     else:
-        basis = visited_basis(scheme, np.column_stack([reachable_from, step.drive, step.constant]))
-        projection = (operators.gram @ basis).T
+        basis, projection = subspace, (operators.gram @ subspace).T
         advanced = step.advance(basis)
 
     a = block_diag(projection @ advanced, 1)

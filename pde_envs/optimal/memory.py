@@ -13,9 +13,13 @@ T = TypeVar("T")
 _kept: WeakKeyDictionary[Scheme, Any] = WeakKeyDictionary()
 
 
+def kept_for(scheme: Scheme) -> Any:
+    """The latest results by key. None may refer to the scheme, or neither would ever be freed."""
+    return _kept.setdefault(scheme, LRU(max_size=12))
+
+
 def remembered(scheme: Scheme, key: Hashable, compute: Callable[[], T]) -> T:
-    """The result must not refer to the scheme, or neither would ever be freed."""
-    results = _kept.setdefault(scheme, LRU(max_size=12))
+    results = kept_for(scheme)
     if key not in results:
         results[key] = compute()
     return results[key]

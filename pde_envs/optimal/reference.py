@@ -12,8 +12,9 @@ from pde_envs.optimal.adjoint import Shooting, best_rate_limited
 from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
 from pde_envs.optimal.kalman import LQG, KalmanGains
 from pde_envs.optimal.linear_quadratic import DISCOUNT, MAX_DENSE_NODES, continuous_feedback, discrete_feedback
-from pde_envs.optimal.memory import remembered
-from pde_envs.optimal.search import Findings, Search
+from pde_envs.optimal.memory import kept_for, remembered
+from pde_envs.optimal.search import Search
+from pde_envs.optimal.subspace import reachable_basis
 from pde_envs.optimal.uncertainty import Starts, noise_spread, starts_of
 from pde_envs.problem import Array
 from pde_envs.problem.checks import finite_array, positive
@@ -83,15 +84,24 @@ def lqg(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | No
 
 
 def exact_q(
-    env: gym.Env[Any, Any], state: Array, controls: Array, *, hold: int = 1, discount: float = DISCOUNT
+    env: gym.Env[Any, Any],
+    state: Array,
+    controls: Array,
+    *,
+    hold: int = 1,
+    discount: float = DISCOUNT,
+    start: Array | None = None,
 ) -> Array:
-    """The return, up to one constant, of holding each of `controls` from `state`, then following Riccati feedback."""
+    """The return, up to one constant, of holding each of `controls` from `state`, then following Riccati feedback.
+
+    :param start: Of the run on which `state` lies. On a fine mesh, the states of one run then share the work.
+    """
     pde = _linear(env, discount)
-    cost_to_go = _feedback(pde, Starts.known(state), discount, DENSE_IS_FASTER).cost_to_go
+    cost_to_go = _feedback(pde, Starts.known(state if start is None else start), discount, DENSE_IS_FASTER).cost_to_go
     assert cost_to_go is not None
-    runs = (Shooting(pde.scheme, state).simulate(np.tile(control, (hold, 1))) for control in controls)
+    runs = (Shooting(pde.scheme, state).run(np.tile(control, (hold, 1))) for control in controls)
     weights = discount ** np.arange(hold + 1)
-    return -np.array([weights @ np.append(costs, cost_to_go(states[-1])) for states, _, costs in runs])
+    return -np.array([weights @ np.append(run.costs, cost_to_go(run.states[-1])) for run in runs])
 
 
 def continuous_riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT) -> LinearFeedback:
@@ -173,11 +183,12 @@ def filtered(pde: PDEEnv, feedback: LinearFeedback, starts: Starts) -> LQG:
 def _search(pde: PDEEnv, starts: Starts, steps: int, shorter: int | None = None) -> Search:
     shooting = Shooting(pde.scheme, starts.mean, stabilising_feedback(pde, starts))
 
-    def first_findings() -> Findings:
-        search = Search.begin(shooting, steps) if shorter is None else _search(pde, starts, shorter).lengthened(steps)
-        return search.findings
-
-    return Search(shooting, remembered(pde.scheme, ("search", starts.key, steps, shorter), first_findings))
+    kept, key = kept_for(pde.scheme), ("search", starts.key, steps, shorter)
+    if key in kept:
+        return Search(shooting, kept[key])
+    search = Search.begin(shooting, steps) if shorter is None else _search(pde, starts, shorter).lengthened(steps)
+    kept[key] = search.findings
+    return search
 
 
 def _start_of(pde: PDEEnv, start: Array | None) -> Array:
@@ -198,4 +209,5 @@ def _feedback(pde: PDEEnv, starts: Starts, discount: float, dense_up_to: int) ->
     if len(pde.state) <= dense_up_to:
         return remembered(scheme, ("dense", discount), lambda: discrete_feedback(scheme, discount))
     seeds = np.column_stack([starts.mean, starts.spread, noise_spread(pde)])
-    return remembered(scheme, ("reduced", discount, starts.key), lambda: discrete_feedback(scheme, discount, seeds))
+    basis = remembered(scheme, ("basis", starts.key), lambda: reachable_basis(scheme, seeds))
+    return remembered(scheme, ("reduced", discount, starts.key), lambda: discrete_feedback(scheme, discount, basis))

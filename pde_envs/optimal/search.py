@@ -1,14 +1,14 @@
 """The best control sequence from several guesses, and the cost-to-go that it implies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
 from pde_envs.errors import SolverError
-from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, Shooting, best_controls, improved
+from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, Shooting, best_run, improved
 from pde_envs.problem import Array
 from pde_envs.trajectory import Trajectory
 
@@ -29,50 +29,49 @@ class Findings:
 class Search:
     """The best plan so far from one start. A local search stays in its valley, so it is begun in several."""
 
-    def __init__(self, shooting: Shooting, findings: Findings) -> None:
+    def __init__(self, shooting: Shooting, findings: Findings, plan: Trajectory | None = None) -> None:
         self.shooting, self.findings = shooting, findings
         self._operators = shooting.scheme.operators
-        self.plan = self._played(findings.controls)
+        self.plan = plan or self._played(findings.controls)
 
     @classmethod
     def begin(cls, shooting: Shooting, steps: int) -> "Search":
         try:
-            controls = best_controls(shooting, steps)
+            plan = best_run(shooting, steps)
         except SolverError:  # the feedback alone lets the state blow up
-            if (guess := cheapest(_pushed(shooting, steps, budget=None))) is None:
+            if (guess := _cheapest(_attempts(shooting, _pushes(shooting, steps)))) is None:
                 raise
-            controls = improved(shooting, guess.controls, THOROUGH)
-        return cls(shooting, Findings(controls))._explored()
+            plan = improved(shooting, guess, THOROUGH)
+        search = cls(shooting, Findings(plan.controls), plan)
+        search._try_no_control()
+        search._try_pushes()
+        return search
 
     def lengthened(self, steps: int) -> "Search":
         """A longer plan starts and ends much as this one does, and lingers in between."""
         inputs, middle = self.inputs, len(self.plan.controls) // 2
         inputs = np.insert(inputs, middle, np.tile(inputs[middle], (steps - len(inputs), 1)), axis=0)
-        guess = cheapest(_attempts(self.shooting, [inputs, np.zeros_like(inputs)]))
-        if guess is None:
+        if (guess := _cheapest(_attempts(self.shooting, [inputs]))) is None:
             return Search.begin(self.shooting, steps)
-        return Search(self.shooting, Findings(improved(self.shooting, guess.controls, CONTINUED)))._explored()
+        plan = improved(self.shooting, guess, CONTINUED)
+        search = Search(self.shooting, Findings(plan.controls), plan)
+        search._try_pushes()
+        return search
 
     @property
     def inputs(self) -> Array:
         """With the feedback, these follow the plan and steer back to it."""
-        return self.shooting.inputs_for(self.plan.states, self.plan.controls)
+        return self.shooting.inputs_for(self.plan)
 
-    def consider(self, guess: Trajectory) -> bool:
-        """Search from a guess that beats the plan, or that ends somewhere new. Returns whether it did."""
-        if guess.cost >= (1 - THOROUGH.tolerance) * self.plan.cost:
-            end, known = self._end(guess), [self._end(self.plan), *self.findings.visited]
-            if self._operators.nonlinearity is None or not guess.cost < WORTH_A_TRY * self.plan.cost:
-                return False
-            if not all(self._are_apart(end, other) for other in known):
-                return False
-            self.findings.visited.append(end)
-            guess = self._played(improved(self.shooting, guess.controls, QUICK))
-        if guess.cost < (1 - THOROUGH.tolerance) * self.plan.cost:
+    def consider(self, guess: Trajectory) -> None:
+        """Search from a guess that beats the plan, or that ends somewhere new."""
+        if not self._beats_plan(guess) and self._is_promising(guess.cost, self._end(guess)):
+            self.findings.visited.append(self._end(guess))
+            guess = improved(self.shooting, guess, QUICK)
+        if self._beats_plan(guess):
             self.findings.visited.append(self._end(self.plan))
-            self.findings.controls = improved(self.shooting, guess.controls, THOROUGH)
-            self.plan = self._played(self.findings.controls)
-        return True
+            self.plan = improved(self.shooting, guess, THOROUGH)
+            self.findings.controls = self.plan.controls
 
     def continuation(
         self, state: Array, k: int, cost_so_far: float, effort: Effort | None = QUICK
@@ -86,25 +85,36 @@ class Search:
         if remaining and self._are_apart(state, self.plan.states[k]):
             nearest = int(np.argmin(self._distances(self.plan.states[: k + 1], state)))
             guesses += [inputs[nearest : nearest + remaining], np.zeros_like(guesses[0])]
-        guess = cheapest(_attempts(shooting, guesses)) or cheapest(_pushed(shooting, remaining, budget=None))
+        guess = _cheapest(_attempts(shooting, guesses)) or _cheapest(_attempts(shooting, _pushes(shooting, remaining)))
         if guess is None or effort is None or not remaining:
             return guess
-        controls = improved(shooting, guess.controls, effort, cost_so_far, states=guess.states)
-        return guess if controls is guess.controls else replace(shooting, feedback=None).run(controls)
+        return improved(shooting, guess, effort, cost_so_far)
 
-    def _explored(self) -> "Search":
-        """Try no control, and pushes if the plan has not reached the target. A linear problem has only one valley."""
-        if self._operators.nonlinearity is None or not self.plan.cost:
-            return self
-        for guess in _attempts(replace(self.shooting, feedback=None), [np.zeros_like(self.plan.controls)]):
+    def _try_no_control(self) -> None:
+        if self._operators.nonlinearity is not None:  # a linear problem has only one valley
+            for guess in _attempts(replace(self.shooting, feedback=None), [np.zeros_like(self.plan.controls)]):
+                self.consider(guess)
+
+    def _try_pushes(self) -> None:
+        """A plan that has not reached the target may be held back by a barrier."""
+        if self._operators.nonlinearity is None or not self._are_apart(self._end(self.plan), self._operators.target):
+            return
+        pushes, screened = _pushes(self.shooting, len(self.plan.controls), budget=self.plan.cost), []
+        for inputs in pushes:
+            for run in _attempts(self.shooting, [inputs[: self._operators.steps]]):  # T shows where it leads
+                screened.append((run.cost, self._end(run), inputs))
+        in_order = sorted(screened, key=lambda push: push[0])
+        promising = (inputs for cost, end, inputs in in_order if self._is_promising(cost, end))
+        for guess in _attempts(self.shooting, islice(promising, MOST_TRIES)):
             self.consider(guess)
-        if self._are_apart(self._end(self.plan), self._operators.target):
-            pushes = _pushed(self.shooting, len(self.plan.controls), budget=self.plan.cost)
-            tries = 0
-            for _, controls in sorted(((push.cost, push.controls) for push in pushes), key=lambda push: push[0]):
-                if tries < MOST_TRIES:
-                    tries += self.consider(self._played(controls))
-        return self
+
+    def _beats_plan(self, run: Trajectory) -> bool:
+        return run.cost < (1 - THOROUGH.tolerance) * self.plan.cost
+
+    def _is_promising(self, cost: float, end: Array) -> bool:
+        if self._operators.nonlinearity is None or not cost < WORTH_A_TRY * self.plan.cost:
+            return False
+        return all(self._are_apart(end, other) for other in [self._end(self.plan), *self.findings.visited])
 
     def _played(self, controls: Array) -> Trajectory:
         return replace(self.shooting, feedback=None).run(controls)
@@ -121,11 +131,11 @@ class Search:
         return bool(self._operators.dt * self._distances(state, other) > APART * self.plan.costs.mean())
 
 
-def cheapest(plans: Iterator[Trajectory]) -> Trajectory | None:
+def _cheapest(plans: Iterator[Trajectory]) -> Trajectory | None:
     return min(plans, key=lambda plan: plan.cost, default=None)
 
 
-def _attempts(shooting: Shooting, guesses: list[Array]) -> Iterator[Trajectory]:
+def _attempts(shooting: Shooting, guesses: Iterable[Array]) -> Iterator[Trajectory]:
     """The course of each sequence of inputs that stays finite."""
     for inputs in guesses:
         with suppress(SolverError, FloatingPointError):
@@ -134,7 +144,7 @@ def _attempts(shooting: Shooting, guesses: list[Array]) -> Iterator[Trajectory]:
             yield plan
 
 
-def _pushed(shooting: Shooting, steps: int, budget: float | None) -> Iterator[Trajectory]:
+def _pushes(shooting: Shooting, steps: int, budget: float | None = None) -> list[Array]:
     """Short and long pushes, weak and strong, up, down and towards the target, after which the feedback takes over.
 
     :param budget: A push spends a share of this cost on its controls. Without one, it uses a share of the bounds.
@@ -150,4 +160,4 @@ def _pushed(shooting: Shooting, steps: int, budget: float | None) -> Iterator[Tr
         if budget is not None:
             size = np.sqrt(share * budget / (length * operators.dt * len(up) * operators.control_cost))
         guesses.append(np.outer(np.arange(steps) < length, size * direction))
-    return _attempts(shooting, guesses)
+    return guesses

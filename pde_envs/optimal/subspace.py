@@ -20,6 +20,12 @@ def linear_step(scheme: Scheme) -> LinearStep:
     return scheme.linearise(operators.target, np.zeros(len(operators.low)))
 
 
+def reachable_basis(scheme: Scheme, starts: Array) -> Array:
+    """A basis for all that the controls can make of the columns of `starts`."""
+    step = linear_step(scheme)
+    return visited_basis(scheme, np.column_stack([starts, step.drive, step.constant]))
+
+
 def visited_basis(scheme: Scheme, seeds: Array, spacing: float = 1.25) -> Array:
     """A basis, orthonormal in L², for the free responses to the columns of `seeds`.
 

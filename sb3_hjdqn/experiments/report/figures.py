@@ -105,6 +105,8 @@ def animation(runs: Runs) -> bytes:
         clock.set_text(f"t = {step * operators.dt:.3g}")
         figure.draw_artist(clock)
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    palette = frames[0].quantize()  # its colour bar has every colour, and one palette is far quicker than one a frame
+    frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     stream = io.BytesIO()
     frames[0].save(stream, "GIF", save_all=True, append_images=frames[1:], duration=160, loop=0)
     return stream.getvalue()

@@ -40,7 +40,9 @@ def q_slices(trial: Trial, optimal: Trajectory) -> list[list[QSlice]] | None:
             learned = _learned_q(model, observation, controls) * trial.reward_unit
         except ValueError:  # a model with memory has no Q of a lone observation
             return None
-        exact = exact_q(trial.env, state, controls, hold=hold_of(trial), discount=model.gamma or 1e-9)
+        exact = exact_q(
+            trial.env, state, controls, hold=hold_of(trial), discount=model.gamma or 1e-9, start=optimal.states[0]
+        )
         exact, learned = ((values[1:] - values[0]).reshape(sweeps.shape) for values in (exact, learned))
         for index, along_control in enumerate(slices):
             along_control.append(QSlice(step * operators.dt, sweeps[index], learned[index], exact[index]))
