@@ -204,4 +204,5 @@ def test_a_result_of_format_1_is_found_under_its_digest_and_tabulated():
     folder.mkdir(parents=True)
     (folder / "result.json").write_text(content)
     write_results([run], [run.stored_result(Path("out"))], Path("out"))
-    assert float(rows()[0]["cost_ratio"]) == pytest.approx(1.595108)
+    assert float(rows()[0]["cost_ratio"]) == pytest.approx(1.595108) and rows()[0]["ratio_version"] == "1"
+    assert "An earlier release scored 1 of these runs" in Path("out/index.html").read_text()

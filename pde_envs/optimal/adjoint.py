@@ -94,8 +94,7 @@ def improved(shooting: Shooting, run: Trajectory, effort: Effort, cost_so_far: f
     :param cost_so_far: The tolerance is relative to this plus the run's own cost.
     """
 
-    def descend(shooting: Shooting, run: Trajectory) -> Trajectory:
-        guess = shooting.inputs_for(run)
+    def descend(shooting: Shooting, run: Trajectory, guess: Array) -> Trajectory:
         inputs = _minimise(
             lambda inputs: shooting.cost_and_gradient(inputs, run if inputs is guess else None),
             guess,
@@ -108,11 +107,13 @@ def improved(shooting: Shooting, run: Trajectory, effort: Effort, cost_so_far: f
 
     operators = shooting.scheme.operators
     if shooting.feedback is not None:
-        run = descend(shooting, run)
+        # Right at a bound the clipped cost has a kink, on which the line search fails. Beyond it, the run is the same.
+        beyond = (run.controls >= operators.high) * 1.0 - (run.controls <= operators.low)
+        run = descend(shooting, run, shooting.inputs_for(run) + beyond * (operators.high - operators.low))
         if ((operators.low < run.controls) & (run.controls < operators.high)).all():
             return run
     # A clipped control has no gradient and stays clipped, so the bounds need an open-loop pass.
-    return descend(replace(shooting, feedback=None), run)
+    return descend(replace(shooting, feedback=None), run, run.controls)
 
 
 def best_rate_limited(shooting: Shooting, guess: Array, longest: Array, first_control: Array | None) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_hjdqn import storage
+from sb3_hjdqn import formats, storage
 from sb3_hjdqn.experiments import figures
 from sb3_hjdqn.experiments.comparison.plan import Result, Run
 from sb3_hjdqn.experiments.comparison.summary import GOOD_RATIO, Summary, first_good, interquartile_mean
@@ -18,7 +18,7 @@ from sb3_hjdqn.experiments.report import TEMPLATES
 COLUMNS = [
     *("algo", "env", "seed", "status", "cost_ratio", "seconds", "wall_seconds", "steps", "cost", "optimal_cost"),
     *("uncontrolled_ratio", "seconds_to_1.05", "steps_to_1.05", "error", "folder", "hyperparams", "versions"),
-    "cost_ratio_error",
+    *("cost_ratio_error", "ratio_version"),
 ]
 
 
@@ -51,6 +51,7 @@ def write_results(runs: list[Run], results: list[Result | None], out: Path) -> s
         good=GOOD_RATIO,
         curves={env: figures.png(figure) for env, found in summaries.items() if (figure := _curves(found))},
         unfinished=[row for row in rows if row["status"] != "finished"],
+        old_ratios=[row for row in rows if row.get("ratio_version") == 1],
         settings={(run.algo, run.env): run for run in runs}.values(),
         versions=sorted({row["versions"] for row in rows if "versions" in row}),
     )
@@ -90,6 +91,7 @@ def _row(run: Run, result: Result | None) -> dict[str, Any]:
         "status": "finished",
         **{name: final[name] for name in ("cost_ratio", "cost", "optimal_cost")},
         "cost_ratio_error": final.get("cost_ratio_error"),
+        "ratio_version": final.get("ratio_version", formats.CURVE_VERSION),
         "seconds": round(final["cpu_seconds"], 3),
         "wall_seconds": round(final["seconds"], 3),
         "steps": int(final["steps"]),
