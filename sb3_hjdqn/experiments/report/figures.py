@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -105,7 +106,10 @@ def animation(runs: Runs) -> bytes:
         clock.set_text(f"t = {step * operators.dt:.3g}")
         figure.draw_artist(clock)
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-    palette = frames[0].quantize()  # its colour bar has every colour, and one palette is far quicker than one a frame
+    # One palette of the colour scale and the text's greys is far quicker than finding one for each frame.
+    colours = np.vstack([colormaps[COLOURS](np.linspace(0, 1, 240)), colormaps["gray"](np.linspace(0, 1, 16))])
+    palette = Image.new("P", (1, 1))
+    palette.putpalette((255 * colours[:, :3]).round().astype(np.uint8).tobytes())
     frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     stream = io.BytesIO()
     frames[0].save(stream, "GIF", save_all=True, append_images=frames[1:], duration=160, loop=0)
