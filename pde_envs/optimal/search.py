@@ -64,8 +64,12 @@ class Search:
         return self.shooting.inputs_for(self.plan)
 
     def consider(self, guess: Trajectory) -> None:
-        """Search from a guess that beats the plan, or that ends somewhere new."""
-        if not self._beats_plan(guess) and self._is_promising(guess.cost, self._end(guess)):
+        """Search from a guess that beats the plan, or that has an edge on it and ends somewhere new."""
+        if (
+            not self._beats_plan(guess)
+            and self._has_an_edge(guess)
+            and self._is_promising(guess.cost, self._end(guess))
+        ):
             self.findings.visited.append(self._end(guess))
             guess = improved(self.shooting, guess, QUICK)
         if self._beats_plan(guess):
@@ -110,6 +114,12 @@ class Search:
 
     def _beats_plan(self, run: Trajectory) -> bool:
         return run.cost < (1 - THOROUGH.tolerance) * self.plan.cost
+
+    def _has_an_edge(self, run: Trajectory) -> bool:
+        """It is cheaper until T, or nearer the target at T. A half-trained controller is neither."""
+        steps, target = self._operators.steps, self._operators.target
+        is_nearer = self._distances(self._end(run), target) < self._distances(self._end(self.plan), target)
+        return bool(is_nearer or run.costs[:steps].sum() < self.plan.costs[:steps].sum())
 
     def _is_promising(self, cost: float, end: Array) -> bool:
         if self._operators.nonlinearity is None or not cost < WORTH_A_TRY * self.plan.cost:
