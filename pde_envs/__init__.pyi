@@ -1,7 +1,23 @@
 from .env import PDEEnv
 from .errors import SolverError
-from .problem import Cost, Flux, Grid, MeshFile, Problem
+from .problem import Average, Cost, Dirichlet, Field, Flux, Grid, MeshFile, Point, Problem, Source
 from .registration import register
 from .trajectory import Trajectory, rollout
 
-__all__ = ["Cost", "Flux", "Grid", "MeshFile", "PDEEnv", "Problem", "SolverError", "Trajectory", "register", "rollout"]
+__all__ = [
+    "Average",
+    "Cost",
+    "Dirichlet",
+    "Field",
+    "Flux",
+    "Grid",
+    "MeshFile",
+    "PDEEnv",
+    "Point",
+    "Problem",
+    "SolverError",
+    "Source",
+    "Trajectory",
+    "register",
+    "rollout",
+]

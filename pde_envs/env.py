@@ -1,10 +1,10 @@
 """The Gymnasium environment."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
-from pde_envs.discrete.nodes import grid_shape, nodal_values
+from pde_envs.discrete.nodes import grid_shape, norm
 from pde_envs.discrete.operators import Operators
-from pde_envs.discrete.random_fields import SmoothFields
+from pde_envs.discrete.random_fields import RandomFields
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError, require_dolfinx
 from pde_envs.problem import Array, Problem
@@ -30,27 +30,28 @@ LARGEST_STATE = 1e18
 
 
 class PDEEnv(gym.Env[Observation, NDArray[Any]]):
-    """A control problem, stepped by implicit Euler in float64.
+    """A control problem, stepped implicitly in float64.
 
     **Action**: the control of each actuator in physical units, clipped to the problem's bounds.
 
     **Observation**: a flat float32 copy of the nodal values, ordered by position with x₁ fastest, or the values at
-    the sensors. Where the form depends on time, the time is the last entry.
+    the sensors; one field after another, as `observation_layout` says. Where the problem depends on time, the time is
+    the last entry.
 
     **Reward**: `−dt·ℓ(y, u)` at the state before the step, so that an episode's return is `−J`.
 
     **Episode**: it starts from the problem's initial state, or from `reset(options={"state": nodal_values})`.
     Dirichlet values hold from the first step on. The horizon truncates it. It also terminates it if, and only if,
-    the form depends on time.
+    the problem depends on time.
     A step that fails or blows up raises `SolverError` and leaves the state as it was.
 
     :param problem: A `Problem`, its `Operators`, or the path of an operator file.
     :param cells: Cells per side of a `Grid`.
     :param nu: The problem's coefficient ν.
     :param actuators: As in `Problem`.
-    :param sensors: The points at which the state is observed.
+    :param sensors: As in `Problem`, and so are the options from `dt` to `measurement_noise`.
     :param initial_state: "random" for the standard start times a seeded smooth field between −1 and 1;
-        or a number, nodal values or a function of x.
+        or a number, nodal values or a function of x, by name if there are several fields.
     """
 
     metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 30}  # noqa: RUF012
@@ -65,8 +66,10 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         sensors: Sequence[Any] | None = None,
         dt: float | None = None,
         horizon: float | None = None,
-        process_noise: float | None = None,
-        measurement_noise: float | None = None,
+        order: int | None = None,
+        substeps: int | None = None,
+        process_noise: float | Mapping[str, float] | None = None,
+        measurement_noise: float | Mapping[str, float] | None = None,
         initial_state: Any = None,
         render_mode: str | None = None,
     ) -> None:
@@ -77,23 +80,25 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         operators = _operators_of(
             problem,
             in_space=_given(cells=cells, nu=nu, actuators=actuators, sensors=sensors),
-            others=_given(dt=dt, horizon=horizon, process_noise=process_noise, measurement_noise=measurement_noise),
+            others=_given(dt=dt, horizon=horizon, order=order, substeps=substeps)
+            | _given(process_noise=process_noise, measurement_noise=measurement_noise),
         )
-        self._random_start = isinstance(initial_state, str)
-        if initial_state is not None and not self._random_start:
-            start = nodal_values("initial_state", initial_state, operators.coordinates)
+        self.random_start = isinstance(initial_state, str)
+        if initial_state is not None and not self.random_start:
+            start = operators.layout.state("initial_state", initial_state)
             operators = replace(operators, initial_state=start, sampler=None)
 
         self.operators = operators
         self.scheme = Scheme(operators)
+        self.random_fields = RandomFields(self.scheme)
         self.dt = operators.dt
         self.episode_steps = operators.steps
         self.render_mode = render_mode
-        self.state = operators.initial_state.copy()
+        self.state = self.random_fields.standard_start.copy()
         self.episode_start = self.state.copy()
         self.steps_taken = 0
         self._log: list[tuple[Array, float, Array]] | None = None
-        self._spec = EnvSpec("PDE", partial(PDEEnv, operators, initial_state="random" if self._random_start else None))
+        self._spec = EnvSpec("PDE", partial(PDEEnv, operators, initial_state="random" if self.random_start else None))
         self._renderer: Renderer | None = None
 
         self.action_space = gym.spaces.Box(operators.low.astype(np.float32), operators.high.astype(np.float32))
@@ -117,21 +122,29 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     @property
     def observation_coordinates(self) -> Array:
         """The position of each observed value."""
-        return self.coordinates if self.operators.sensors is None else self.operators.sensors
+        return self.operators.observed.coordinates
 
     @property
     def observation_layout(self) -> dict[str, Any]:
         """What each entry of the observation is: the slice and coordinates of each field, and each scalar's index."""
-        points = self.observation_coordinates
+        observed = self.operators.observed
         return {
-            "fields": {"y": {"slice": (0, len(points)), "coordinates": points}},
-            "scalars": {"time": len(points)} if self.operators.depends_on_time else {},
+            "fields": {
+                name: {"slice": (entries.start, entries.stop), "coordinates": observed.coordinates[entries]}
+                for name, entries in observed.slices.items()
+            },
+            "scalars": {"time": len(observed.coordinates)} if self.operators.depends_on_time else {},
         }
 
     @property
+    def period(self) -> Array:
+        """For each axis, its length if it is periodic, else 0."""
+        return self.operators.period
+
+    @property
     def grid_shape(self) -> tuple[int, ...] | None:
-        """The shape (…, x₂, x₁) to which the observed values reshape, or None if they lie on no grid."""
-        return grid_shape(self.observation_coordinates)
+        """The shape (…, x₂, x₁) to which the observed values reshape, or None unless they are one field on a grid."""
+        return grid_shape(self.observation_coordinates) if len(self.operators.observed.slices) == 1 else None
 
     @property
     def actuator_profiles(self) -> Array:
@@ -142,6 +155,14 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     def time(self) -> float:
         return self.steps_taken * self.dt
 
+    def field(self, name: str) -> Array:
+        """A copy of one field's nodal values: (nodes,), or (nodes, dimension) for a vector."""
+        return self.operators.layout.field(self.state, name)
+
+    def field_coordinates(self, name: str) -> Array:
+        """The position of each of a field's nodes."""
+        return self.operators.layout.points(name)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
@@ -151,10 +172,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         super().reset(seed=seed)
         if "state" in options:
             self.state = finite_array("state", options["state"], self.state.shape)
-        elif self._random_start and self.operators.sampler is None:
-            self.state = self._start_size() * self._fields.bounded(self.np_random)
         else:
-            self.state = self.operators.draw_start(self.np_random)
+            self.state = self.random_fields.start(self.np_random, random=self.random_start)
         self.episode_start, self.steps_taken = self.state.copy(), 0
         return self._observe(), {}
 
@@ -169,13 +188,11 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         return np.minimum(np.maximum(control, self.operators.low), self.operators.high)
 
     def draw_noise(self) -> Array | None:
-        if not self.operators.process_noise:
-            return None
-        return self.operators.process_noise * self.dt**0.5 * self._fields.gaussian(self.np_random)
+        return self.random_fields.noise(self.np_random) if self.operators.process_noise else None
 
     def solve(self, state: Array, control: Array, k: Any, noise: Array | None) -> tuple[Array, Any]:
         state, cost = self.scheme.step(state, control, k, noise)
-        if not np.vdot(state, state) < LARGEST_STATE**2:
+        if not norm(state) < LARGEST_STATE:
             raise SolverError(f"the state blew up at t = {(np.max(k) + 1) * self.dt:g}")
         return state, cost
 
@@ -224,21 +241,13 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_renderer": None, "_log": None}
 
-    @cached_property
-    def _fields(self) -> SmoothFields:
-        return SmoothFields(self.coordinates)
-
-    def _start_size(self) -> Array | float:
-        start = self.operators.initial_state
-        return start if start.any() else abs(self.operators.target).max() or 1.0
-
     def _measure(self, values: Array) -> Array:
         return values if self.operators.sensor_matrix is None else self.operators.sensor_matrix @ values
 
     def _observe(self) -> Observation:
         values = self._measure(self.state)
         if self.operators.measurement_noise:
-            values = self.np_random.normal(values, self.operators.measurement_noise)
+            values = self.np_random.normal(values, self.operators.measurement_deviations)
         if self.operators.depends_on_time:
             values = np.append(values, self.time)
         if self.render_mode == "human":

@@ -11,7 +11,7 @@ from pde_envs.problem import Grid, MeshFile, Problem
 def reduce_problem(problem: Problem) -> tuple[Any, ...]:
     mesh = problem.mesh
     if not isinstance(mesh, (Grid, MeshFile)):
-        from pde_envs.assembly.meshes import portable
+        from pde_envs.assembly.mesh_sources import portable
 
         mesh = portable(mesh)
     try:

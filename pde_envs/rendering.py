@@ -1,4 +1,4 @@
-"""Pictures of a state: a curve in 1D, a colour map in 2D, and the middle slice in 3D."""
+"""Pictures of each component of a state: a curve in 1D, a colour map in 2D, and the middle slice in 3D."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
 
-from pde_envs.discrete.nodes import position_keys
-from pde_envs.discrete.operators import Indices, Operators
+from pde_envs.discrete.nodes import Indices, position_keys
+from pde_envs.discrete.operators import Operators
 from pde_envs.problem import Array
 
 COLOURS = "RdBu_r"
@@ -24,10 +24,10 @@ TRIANGLES = {
 
 
 class Surface:
-    """Draws the states of a 2D or 3D problem in the (x₁, x₂) plane."""
+    """Draws values at the mesh's points, for a 2D or 3D problem, in the (x₁, x₂) plane."""
 
     def __init__(self, operators: Operators) -> None:
-        points, cells = operators.coordinates, operators.cell_nodes
+        points, cells = operators.mesh_points, operators.cell_nodes
         if operators.cell_type in ("triangle", "quadrilateral"):
             self._nodes: Indices = np.arange(len(points))
             triangles = cells[:, TRIANGLES[cells.shape[1]]].reshape(-1, 3)
@@ -51,41 +51,65 @@ class Surface:
         artist.set_array(state[self._nodes])
 
 
+def label(component: str) -> str:
+    return f"${component}$" if len(component) == 1 else component
+
+
+class _Panel:
+    """One component. Its scale widens to hold the largest value of the episode."""
+
+    def __init__(self, axes: Axes, operators: Operators, component: str, surface: Surface | None) -> None:
+        self._axes, self._surface, self._limit = axes, surface, 0.0
+        x = operators.mesh_points[:, 0]
+        if surface is None:
+            (self._artist,) = axes.plot(x, 0 * x)
+            axes.set(xlabel="$x$", ylabel=label(component), xlim=(x.min(), x.max()))
+            for covered in operators.on_mesh(operators.actuator_profiles)[component] != 0:
+                for start, stop in np.flatnonzero(np.diff(np.r_[False, covered, False])).reshape(-1, 2):
+                    axes.axvspan(x[start], x[stop - 1], color="0.92")
+        else:
+            self._artist = surface.draw(axes, 0 * x, 1)
+            axes.figure.colorbar(self._artist, label=label(component))
+
+    def update(self, values: Array, time: float) -> None:
+        self._limit = max(self._limit if time else 1e-12, abs(values).max())
+        if self._surface is None:
+            self._artist.set_ydata(values)
+            self._axes.set_ylim(-1.05 * self._limit, 1.05 * self._limit)
+        else:
+            self._surface.update(self._artist, values)
+            self._artist.set_clim(-self._limit, self._limit)  # type: ignore[attr-defined]
+
+
 class Renderer:
-    """The figure behind `PDEEnv.render`. Its scale widens to hold the largest state of the episode."""
+    """The figure behind `PDEEnv.render`."""
 
     def __init__(self, operators: Operators, *, in_window: bool) -> None:
-        self._in_window, self._limit = in_window, 0.0
+        self._operators, self._in_window = operators, in_window
+        rows = len(operators.components)
+        size = (6.4, max(4.8, 2.4 * rows))
         if in_window:
             from matplotlib import pyplot
 
-            self._figure = pyplot.figure(figsize=(6.4, 4.8), dpi=100)
+            self._figure = pyplot.figure(figsize=size, dpi=100)
             if self._figure.canvas.required_interactive_framework:
                 pyplot.show(block=False)
         else:
-            self._figure = Figure(figsize=(6.4, 4.8), dpi=100)
+            self._figure = Figure(figsize=size, dpi=100)
             self._canvas = FigureCanvasAgg(self._figure)
-        self._axes = self._figure.subplots()
-        x, state = operators.coordinates[:, 0], operators.initial_state
-        self._surface = None if operators.cell_type == "interval" else Surface(operators)
-        if self._surface is None:
-            (self._artist,) = self._axes.plot(x, state)
-            self._axes.set(xlabel="$x$", ylabel="$y$", xlim=(x.min(), x.max()))
-            for covered in operators.actuator_profiles != 0:
-                self._axes.axvspan(x[covered].min(), x[covered].max(), color="0.92")
-        else:
-            self._artist = self._surface.draw(self._axes, state, 1)
-            self._figure.colorbar(self._artist, label="$y$")
+        self._axes = self._figure.subplots(rows, squeeze=False, sharex=True)[:, 0]
+        surface = None if operators.cell_type == "interval" else Surface(operators)
+        self._panels = {
+            name: _Panel(axes, operators, name, surface)
+            for name, axes in zip(operators.components, self._axes, strict=True)
+        }
+        for axes in self._axes[:-1]:
+            axes.set_xlabel("")
 
     def draw(self, state: Array, time: float) -> Any:
-        self._limit = max(self._limit if time else 1e-12, abs(state).max())
-        if self._surface is None:
-            self._artist.set_ydata(state)
-            self._axes.set_ylim(-1.05 * self._limit, 1.05 * self._limit)
-        else:
-            self._surface.update(self._artist, state)
-            self._artist.set_clim(-self._limit, self._limit)  # type: ignore[attr-defined]
-        self._axes.set_title(f"t = {time:.4g}")
+        for name, values in self._operators.on_mesh(state).items():
+            self._panels[name].update(values, time)
+        self._axes[0].set_title(f"t = {time:.4g}")
         if self._in_window:
             if self._figure.canvas.required_interactive_framework:  # without a screen, nobody would see it
                 self._figure.canvas.draw_idle()

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
-from xml.etree import ElementTree
 
 import gymnasium as gym
 import numpy as np
 
+from pde_envs import paraview
 from pde_envs.discrete.operators import Operators
 from pde_envs.env import PDEEnv
 from pde_envs.errors import SolverError
@@ -44,9 +44,15 @@ class Trajectory:
     def times(self) -> Array:
         return self.operators.dt * np.arange(len(self.states), dtype=float)
 
-    def norms(self) -> Array:
-        """The L² norm of each state."""
-        return np.sqrt([state.dot(self.operators.gram @ state) for state in self.states])
+    def field(self, name: str) -> Array:
+        """One field's nodal values at each time: (N + 1, nodes), or (N + 1, nodes, dimension) for a vector."""
+        return self.operators.layout.field(self.states, name)
+
+    def norms(self, field: str | None = None) -> Array:
+        """The L² norm of each state, or of one of its fields."""
+        entries = slice(None) if field is None else self.operators.layout.span(field)
+        gram = self.operators.gram[entries, entries]
+        return np.sqrt([state.dot(gram @ state) for state in self.states[:, entries]])
 
     def first(self, steps: int) -> "Trajectory":
         """A copy of the first steps, which lets the rest be freed."""
@@ -54,28 +60,7 @@ class Trajectory:
 
     def export(self, path: str | os.PathLike[str], every: int = 1) -> Path:
         """Write a `.pvd` time series for ParaView, with its frames in a folder beside it."""
-        import meshio
-
-        path = Path(path) if Path(path).suffix == ".pvd" else Path(f"{path}.pvd")
-        folder = path.with_name(f"{path.stem}_frames")
-        folder.mkdir(parents=True, exist_ok=True)
-        operators = self.operators
-        points = np.pad(operators.coordinates, ((0, 0), (0, 3 - operators.coordinates.shape[1])))
-        shape = {"interval": "curve"}.get(operators.cell_type, operators.cell_type)
-        # VTK reorders the nodes of a Lagrange hexahedron in files of the version that meshio writes.
-        kind = "hexahedron27" if operators.cell_nodes.shape[1] == 27 else f"VTK_LAGRANGE_{shape.upper()}"
-        cells = [(kind, operators.cell_nodes)]
-        series = ElementTree.Element("VTKFile", type="Collection", version="0.1")
-        collection = ElementTree.SubElement(series, "Collection")
-        for step in range(0, len(self.states), every):
-            control = self.controls[min(step, len(self.controls) - 1)]
-            fields = {"state": self.states[step], "control": control @ operators.actuator_profiles}
-            frame = folder / f"{step:06d}.vtu"
-            meshio.write_points_cells(frame, points, cells, point_data=fields)
-            time = f"{step * operators.dt:.12g}"
-            ElementTree.SubElement(collection, "DataSet", timestep=time, file=f"{folder.name}/{frame.name}")
-        ElementTree.ElementTree(series).write(path, encoding="utf-8", xml_declaration=True)
-        return path
+        return paraview.export(self.operators, self.states, self.controls, path, every)
 
 
 def pde_of(env: gym.Env[Any, Any]) -> PDEEnv:

@@ -34,7 +34,7 @@ class PDEVecEnv(DummyVecEnv):
             whole = env if options.get("max_episode_steps") in (None, -1) else gym.wrappers.TimeLimit(env, **options)
         pde = pde_of(whole)
         # The copies share the operators and their factorisation.
-        shared = {id(part): part for part in (pde.operators, pde.scheme)}
+        shared = {id(part): part for part in (pde.operators, pde.scheme, pde.random_fields)}
         super().__init__([lambda: copy.deepcopy(pde, dict(shared))] * n_envs)
         for each in self.envs:
             each.np_random = np.random.default_rng()  # or they would all draw the same starts

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-from pde_envs import Grid, Problem
+from pde_envs import Field, Grid, Point, Problem, Source
 
 QUICK = {"learning_starts": 100, "batch_size": 32, "seed": 0}
 
@@ -45,3 +45,39 @@ class Scalar(gym.Env):
 
 def everything_in(buffer):
     return buffer.gather(np.arange(buffer.size()), None)
+
+
+def waves(y, v, w):
+    """y_t = s and s_t = y_xx."""
+    from ufl import dot, dx, grad
+
+    return (-y[1] * v[0] + dot(grad(y[0]), grad(v[1]))) * dx
+
+
+def wave(**changes):
+    """A string on the unit interval, with whatever `changes` say."""
+    fields = {"mesh": Grid((0, 1), 40), "fields": {"y": Field(), "s": Field()}, "form": waves, "bounds": 50}
+    fields |= {"dirichlet": {"y": 0.0, "s": 0.0}, "initial_state": {"y": lambda x: np.sin(np.pi * x[0])}}
+    return Problem(**fields | {"actuators": [Point(0.3, field="s")], "horizon": 2} | changes)
+
+
+def stokes(y, v, w):
+    """Its steady flow is u = (x₂², x₁²), with the pressure x₁ − x₂."""
+    from ufl import as_vector, div, dot, dx, grad, inner
+
+    (u, p), (v, q) = y, v
+    return (inner(grad(u), grad(v)) - p * div(v) + q * div(u) - dot(as_vector([-1, -3]), v)) * dx
+
+
+def flow_mass(y, v, w):
+    from ufl import dot, dx
+
+    return dot(y[0], v[0]) * dx
+
+
+def flow(**changes):
+    """Taylor-Hood elements in a closed square, with whatever `changes` say."""
+    fields = {"mesh": Grid([(0, 1), (0, 1)], 4), "fields": {"u": Field(degree=2, vector=True), "p": Field()}}
+    fields |= {"form": stokes, "mass": flow_mass, "dirichlet": {"u": lambda x: (x[1] ** 2, x[0] ** 2)}}
+    fields |= {"actuators": [Source([(0.2, 0.5), (0.2, 0.5)], shape=(1, 0))], "bounds": 99, "horizon": 0.1}
+    return Problem(**fields | changes)

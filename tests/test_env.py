@@ -121,9 +121,9 @@ def test_thousands_of_environments_do_not_use_up_mpi_communicators():
 @pytest.mark.parametrize("env_id", ["AllenCahn-v0", pytest.param("general", marks=pytest.mark.dolfinx)])
 def test_memory_stays_flat_over_a_hundred_thousand_steps(env_id):
     def form(y, v, w):
-        from ufl import dx
+        from ufl import bessel_J, dx
 
-        return diffusion(y, v, w) + y * y.dx(0) * v * dx
+        return diffusion(y, v, w) + bessel_J(1, y) * (1 + w.t) * v * dx
 
     env, sizes = PDEEnv(heat(form=form)) if env_id == "general" else gym.make(env_id), []
     for steps in (1000, 100_000):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import meshio
 import numpy as np
 import pytest
-from helpers import heat
+from helpers import flow, heat
 
 from pde_envs import Flux, MeshFile, PDEEnv, rollout
 
@@ -123,14 +123,37 @@ def test_inline_xdmf_keeps_curved_cells_and_the_tags_of_a_second_file(tmp_path, 
     np.testing.assert_allclose(measured, [2 - np.pi * 0.04, 2 * np.pi * 0.2], rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("script", "message"),
-    [(SQUARE + DOMAIN + "Periodic Curve{2} = {4};", r"\$Periodic"), (SQUARE, "the domain needs one too")],
-    ids=["periodic", "no domain"],
-)
-def test_a_mesh_that_would_give_another_problem_is_refused(meshed, script, message):
-    with pytest.raises(ValueError, match=message):
-        sizes(meshed(script), [lambda x: 1])
+def test_a_mesh_without_its_domain_is_refused(meshed):
+    with pytest.raises(ValueError, match="the domain needs one too"):
+        sizes(meshed(SQUARE), [lambda x: 1])
+
+
+@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (2.2, 1), (4.1, 0), (4.1, 1)])
+def test_a_periodic_section_joins_the_sides(meshed, version, binary):
+    options = f"Mesh.MshFileVersion = {version}; Mesh.Binary = {binary}; Mesh.MeshSizeMax = 0.1;"
+    script = SQUARE.partition("Physical")[0] + DOMAIN + "Periodic Curve{2} = {4}; Periodic Curve{3} = {-1};" + options
+    if version < 4:  # Gmsh then saves only the links between groups
+        script += "Physical Curve(1) = {1, 2, 3, 4};"
+    problem = heat(mesh=meshed(script), degree=2, actuators=[lambda x: 1], order=2)
+    pde = PDEEnv(problem, initial_state=lambda x: np.sin(2 * np.pi * (x[0] + x[1])))
+    np.testing.assert_allclose(pde.period, [1, 1])
+    np.testing.assert_allclose(rollout(None, pde, steps=10).states[-1], np.exp(-0.08 * np.pi**2) * pde.state, atol=0.01)
+
+
+def test_a_sector_joined_by_a_turn_carries_scalars_but_no_vectors(meshed):
+    path = meshed("""
+    Point(1) = {0, 0, 0}; Point(2) = {1, 0, 0}; Point(3) = {0, 1, 0};
+    Line(1) = {1, 2}; Circle(2) = {2, 1, 3}; Line(3) = {1, 3}; Curve Loop(1) = {1, 2, -3}; Plane Surface(1) = {1};
+    Periodic Curve{3} = {1} Rotate {{0, 0, 1}, {0, 0, 0}, Pi / 2}; Physical Surface(1) = {1}; Mesh.MeshSizeMax = 0.1;
+    """)
+
+    def harmonic(x):
+        return ((x[0] + 1j * x[1]) ** 4).imag  # it crosses the straight sides with a slope
+
+    pde = PDEEnv(heat(mesh=path, degree=2, dirichlet=harmonic, actuators=[lambda x: 1]), dt=1e4, horizon=2e4)
+    np.testing.assert_allclose(rollout(None, pde).states[-1], harmonic(pde.coordinates.T), atol=1e-3)
+    with pytest.raises(ValueError, match="shifted copies"):
+        PDEEnv(flow(mesh=path))
 
 
 def test_reading_a_mesh_runs_no_script_and_leaves_the_user_s_gmsh_and_signals_alone(gmsh, tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import diffusion, heat
+from helpers import diffusion, flow, heat
 
 from pde_envs import PDEEnv, rollout
 from pde_envs.discrete.operators import Operators
@@ -39,6 +39,39 @@ def test_a_file_of_format_1_still_opens():
     assert len({pde.reset(seed=seed)[0][0] for seed in range(5)}) > 1
 
 
+def test_a_file_of_format_1_is_whole_once_upgraded_and_saved_again(tmp_path):
+    Operators.load(STORED).save(tmp_path / "again.npz")
+    assert np.load(tmp_path / "again.npz")["format_version"] == 2
+    old, new = PDEEnv(STORED), PDEEnv(tmp_path / "again.npz")
+    assert new.observation_layout["fields"]["y"]["slice"] == (0, 2) and new.period.tolist() == [0]
+    np.testing.assert_array_equal(rollout(None, new, seed=1).states, rollout(None, old, seed=1).states)
+
+
+def test_a_file_of_format_2_still_opens():
+    """a_t − 0.1 Δa + a c = u₁ and the constraint c = a, on a channel whose wall is held at 1/(1 + t) + u₂.
+
+    From a = 1 and without control, a = 1/(1 + t) everywhere. The cost is (a − t)² + max(a − 0.5, 0)³ on an area of 2.
+    """
+    pde = PDEEnv(STORED.with_name("operators_v2.npz"))
+    run = rollout(None, pde, start=np.ones(len(pde.state)))
+    exact = 1 / (1 + run.times)
+    np.testing.assert_allclose(run.states, np.outer(exact, np.ones(len(pde.state))), atol=1e-5)
+    np.testing.assert_allclose(run.costs, (0.02 * ((exact - run.times) ** 2 + (exact - 0.5) ** 3))[:-1], rtol=1e-4)
+    assert pde.period.tolist() == [2, 0] and list(pde.observation_layout["fields"]) == ["a", "c"]
+    assert len({pde.reset(seed=seed)[0][0] for seed in range(5)}) > 1
+    pde.step([0, 0.5])
+    assert pde.field("a")[0] == pytest.approx(1 / 1.01 + 0.5)
+
+
+def test_a_file_does_not_guess_values_at_times_that_it_lacks():
+    path = STORED.with_name("operators_v2.npz")
+    for options in ({"dt": 0.005}, {"order": 1, "substeps": 3}, {"horizon": 0.2}):
+        with pytest.raises(ValueError, match="only for its own dt"):
+            PDEEnv(path, **options)
+    with pytest.raises(ValueError, match=r"only up to t = 0\.1"):
+        rollout(None, PDEEnv(path), steps=11)
+
+
 def test_a_new_field_takes_its_default_in_an_older_file():
     @dataclass(frozen=True, kw_only=True, eq=False)
     class Later(Operators):
@@ -60,11 +93,21 @@ def test_saved_operators_step_as_the_problem_does(tmp_path):
 
 
 @pytest.mark.dolfinx
-def test_a_form_that_needs_dolfinx_is_not_saved(tmp_path):
-    from ufl import dx
+def test_a_saved_system_starts_and_steps_as_the_problem_does(tmp_path):
+    pde = PDEEnv(flow(process_noise={"u": 0.1}, measurement_noise={"p": 0.1}), initial_state="random")
+    pde.operators.save(tmp_path / "flow.npz")
+    stored = PDEEnv(tmp_path / "flow.npz", initial_state="random")
+    np.testing.assert_array_equal(stored.reset(seed=0)[0], pde.reset(seed=0)[0])
+    np.testing.assert_equal(stored.step([3]), pde.step([3]))
 
+
+@pytest.mark.dolfinx
+def test_a_form_that_needs_dolfinx_is_not_saved(tmp_path):
+    from ufl import bessel_J, dx
+
+    problem = heat(form=lambda y, v, w: diffusion(y, v, w) + bessel_J(1, y) * (1 + w.t) * v * dx)
     with pytest.raises(ValueError, match="needs DOLFINx at every step"):
-        PDEEnv(heat(form=lambda y, v, w: y * y.dx(0) * v * dx)).operators.save(tmp_path / "burgers.npz")
+        PDEEnv(problem).operators.save(tmp_path / "bessel.npz")
     assert not list(tmp_path.iterdir())
 
 
@@ -72,9 +115,9 @@ def test_damaged_newer_and_pickled_files_are_refused_by_name(tmp_path):
     arrays = dict(np.load(STORED))
     (tmp_path / "cut.npz").write_bytes(STORED.read_bytes()[:-200])
     (tmp_path / "empty.npz").touch()
-    np.savez(tmp_path / "newer.npz", **arrays | {"format_version": 2})
+    np.savez(tmp_path / "newer.npz", **arrays | {"format_version": 99})
     np.savez(tmp_path / "pickled.npz", **arrays | {"dt": np.array({}, dtype=object)})
-    for name, message in [("cut", "damaged"), ("empty", "damaged"), ("newer", "version 2"), ("pickled", "damaged")]:
+    for name, message in [("cut", "damaged"), ("empty", "damaged"), ("newer", "version 99"), ("pickled", "damaged")]:
         with pytest.raises(ValueError, match=f"{name}.npz .*{message}"):
             Operators.load(tmp_path / f"{name}.npz")
 

@@ -3,10 +3,10 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import QUICK, diffusion, heat
+from helpers import QUICK, diffusion, flow, heat, wave, waves
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
-from pde_envs import Grid, PDEEnv, SolverError
+from pde_envs import Cost, Dirichlet, Grid, PDEEnv, SolverError
 from pde_envs.vector import PDEVecEnv
 from sb3_hjdqn import HJDQN
 
@@ -33,13 +33,26 @@ def test_a_batch_has_the_trajectories_of_separate_environments(env_id, options):
 
 
 @pytest.mark.dolfinx
-@pytest.mark.parametrize("kind", ["2D reaction", "time-dependent"])
+@pytest.mark.parametrize(
+    "kind", ["2D reaction", "time-dependent", "general", "system on a ring", "moving wall", "constraint"]
+)
 def test_so_has_a_batch_of_a_users_problem(kind):
-    from ufl import dx
+    from ufl import bessel_J, dx, max_value
 
     if kind == "2D reaction":
         changes = {"mesh": Grid([(0, 1), (0, 1)], 4), "actuators": [lambda x: x[0]], "sensors": [(0.3, 0.4)]}
         problem = heat(form=lambda y, v, w: diffusion(y, v, w) + y**3 * v * dx, horizon=0.03, **changes)
+    elif kind == "general":
+        problem = heat(form=lambda y, v, w: diffusion(y, v, w) + bessel_J(1, y) * (1 + w.t) * v * dx, horizon=0.03)
+    elif kind == "system on a ring":
+        changes = {"mesh": Grid((0, 1), 30, periodic=True), "dirichlet": None, "process_noise": 0.3, "horizon": 0.03}
+        problem = wave(form=lambda y, v, w: waves(y, v, w) + y[0] ** 3 * v[1] * dx, **changes)
+    elif kind == "moving wall":
+        cost = Cost(target=lambda x, t: t, functional=lambda y, w: max_value(y - w.t, 0) ** 2 * dx)
+        walls = {"dirichlet": lambda x, t: 9 * t, "actuators": [Dirichlet("left")]}
+        problem = heat(cost=cost, order=2, substeps=2, horizon=0.03, **walls)
+    elif kind == "constraint":
+        problem = flow(horizon=0.03, process_noise=0.3)
     else:
         problem = heat(form=lambda y, v, w: diffusion(y, v, w) + 9 * w.t * y * v * dx, horizon=0.03)
     assert_same_trajectories(lambda: PDEEnv(problem), 8)

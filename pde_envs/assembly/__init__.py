@@ -1,131 +1,85 @@
 """The only door to DOLFINx: it turns a `Problem` into sparse `Operators`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import ufl
+from scipy import sparse
 
-from pde_envs.assembly.forms import split_operator
-from pde_envs.assembly.space import Space
-from pde_envs.discrete.nodes import nodal_values
-from pde_envs.discrete.operators import Indices, Operators
+from pde_envs.assembly.actuators import actuation, control_bounds
+from pde_envs.assembly.boundary import DirichletValues
+from pde_envs.assembly.costs import cost_operators
+from pde_envs.assembly.equation import mass_matrix, spatial_operator
+from pde_envs.assembly.sensors import sensor_operators
+from pde_envs.assembly.space import System
+from pde_envs.discrete.operators import Operators, without_time_derivative
+from pde_envs.discrete.terms import jacobian
 from pde_envs.errors import restore_sigpipe
-from pde_envs.problem import Array, Flux, Problem
-from pde_envs.problem.checks import finite_array
+from pde_envs.problem import Problem
 
 restore_sigpipe()
 
 
 def assemble(problem: Problem) -> Operators:
-    space = Space(problem.mesh, problem.degree)
-    coordinates, cost = space.coordinates, problem.cost
-    dirichlet_nodes, dirichlet_values = _dirichlet(space, problem.dirichlet)
-    actuation, profiles = _actuators(space, problem, dirichlet_nodes)
-    low, high = _bounds(problem.bounds, len(profiles))
-    sensors = None if problem.sensors is None else _sensor_points(problem.sensors, coordinates.shape[1])
-    sensor_matrix = None if sensors is None else space.evaluation_matrix(sensors)
-    stiffness, source, nonlinearity = split_operator(space, problem)
+    system = System(problem)
+    layout = system.layout
+    dirichlet = DirichletValues(system, problem)
+    actuators = [actuation(system, each, number) for number, each in enumerate(problem.actuators, start=1)]
+    low, high = control_bounds(problem.bounds, len(actuators))
+    sensors = {} if problem.sensors is None else sensor_operators(system, problem.sensors)
+    initial_state = layout.state("initial_state", problem.initial_state)
 
-    y, v = space.trial, space.test
-    density = space.constant(cost.state) * y * v + space.constant(cost.gradient) * ufl.dot(ufl.grad(y), ufl.grad(v))
-    region = None if cost.region is None else space.cells_in(cost.region, "the cost's region")
-    state_cost = space.matrix(density * ufl.dx if region is None else space.integral(density, region))
-    cell_type, cell_nodes = space.vtk_cells()
+    stiffness, source, nonlinearity = spatial_operator(system, problem)
+    gram = sparse.block_diag([space.mass for space in system.spaces.values()], format="csr")
+    mass = gram if problem.mass is None else mass_matrix(system, problem)
+    constraints = without_time_derivative(layout, mass)
+
+    for each in actuators:
+        dirichlet.is_fixed |= each.fixes
+    liftings = {each.name: each.profile * each.fixes for each in actuators}
+    if constraints:
+        whole = stiffness if nonlinearity is None else stiffness + jacobian(nonlinearity, initial_state, 0.0)
+        dirichlet.pin_levels(constraints, whole, liftings, problem.horizon)
+    for each in actuators:
+        if each.load.any() and abs(each.load[~dirichlet.is_fixed]).max(initial=0) <= 1e-12 * abs(each.load).max():
+            raise ValueError(f"{each.name} has no effect: it acts only where the state has Dirichlet values")
+    lifting = np.column_stack([each[dirichlet.nodes] for each in liftings.values()])
+
     return Operators(
-        coordinates=coordinates,
-        cell_type=cell_type,
-        cell_nodes=cell_nodes,
-        mass=space.mass,
+        components=system.sizes,
+        coordinates=layout.coordinates,
+        period=system.domain.period,
+        **_drawing(system),
+        mass=mass,
+        gram=gram,
         stiffness=stiffness,
         source=source,
         nonlinearity=nonlinearity,
-        dirichlet_nodes=dirichlet_nodes,
-        dirichlet_values=dirichlet_values,
-        actuation=actuation,
-        actuator_profiles=profiles,
+        dirichlet_nodes=dirichlet.nodes,
+        dirichlet_values=dirichlet.course(0.0),
+        dirichlet_course=dirichlet.course if dirichlet.depend_on_time else None,
+        actuation=np.column_stack([each.load for each in actuators]),
+        lifting=lifting if lifting.any() else None,
+        actuator_profiles=np.array([each.profile for each in actuators]),
         low=low,
         high=high,
-        state_cost=state_cost,
-        control_cost=_per_actuator("the cost's control weight", cost.control, len(profiles)),
-        target=nodal_values("the cost's target", cost.target, coordinates),
+        **cost_operators(system, problem, constraints),
         dt=problem.dt,
         horizon=problem.horizon,
-        initial_state=nodal_values("initial_state", problem.initial_state, coordinates),
+        order=problem.order if problem.order is not None else 1 if problem.fields is None else 2,
+        substeps=problem.substeps,
+        initial_state=initial_state,
         sampler=problem.sampler,
-        sensors=sensors,
-        sensor_matrix=sensor_matrix,
+        **sensors,
         process_noise=problem.process_noise,
         measurement_noise=problem.measurement_noise,
     )
 
 
-def _dirichlet(space: Space, conditions: Any) -> tuple[Indices, Array]:
-    if not isinstance(conditions, Mapping):
-        conditions = {} if conditions is None else {(lambda x: True): conditions}
-    values = np.full(len(space.coordinates), np.nan)
-    for place, value in conditions.items():
-        nodes = space.nodes_on(space.facets_in(place, "a Dirichlet boundary"), facets=True)
-        values[nodes] = nodal_values("a Dirichlet value", value, space.coordinates[nodes])
-    nodes = np.flatnonzero(~np.isnan(values))
-    return nodes, values[nodes]
-
-
-def _actuators(space: Space, problem: Problem, dirichlet_nodes: Indices) -> tuple[Array, Array]:
-    """The load vectors as columns, and the nodal shapes as rows."""
-    loads, profiles = [], []
-    for number, actuator in enumerate(problem.actuators, start=1):
-        on_boundary = isinstance(actuator, Flux)
-        place = actuator.where if isinstance(actuator, Flux) else actuator
-        name = f"actuator {number}" + ("" if callable(place) else f" ({place!r})")
-        if isinstance(place, (str, int, np.integer)):
-            entities = space.facets_in(place, name) if on_boundary else space.cells_in(place, name)
-            profile = np.zeros(len(space.coordinates))
-            profile[space.nodes_on(entities, facets=on_boundary)] = 1
-            load = space.vector(space.integral(space.test, entities, facets=on_boundary))
-        else:
-            profile = space.shape_of(place, space.coordinates, name)
-            if on_boundary:
-                inside = np.ones(len(profile), bool)
-                inside[space.nodes_on(space.boundary, facets=True)] = False
-                profile[inside] = 0
-            load = (space.matrix(space.trial * space.test * ufl.ds) if on_boundary else space.mass) @ profile
-        if not profile.any():
-            raise ValueError(f"{name} covers no node of the {'boundary' if on_boundary else 'mesh'}")
-        if not abs(np.delete(load, dirichlet_nodes)).max(initial=0) > 1e-12 * abs(load).max():
-            raise ValueError(f"{name} has no effect: it acts only where the state has Dirichlet values")
-        loads.append(load)
-        profiles.append(profile)
-    return np.column_stack(loads), np.array(profiles)
-
-
-def _per_actuator(name: str, values: Any, count: int) -> Array:
-    array = finite_array(name, values)
-    if array.shape not in ((), (count,)):
-        raise ValueError(f"{name} must be one number, or one for each of the {count} actuators, not {values!r}")
-    return np.broadcast_to(array, count).copy()
-
-
-def _bounds(bounds: Any, count: int) -> tuple[Array, Array]:
-    pair: Any = (-finite_array("bounds", bounds), bounds) if np.isscalar(bounds) else tuple(bounds)
-    if not isinstance(bounds, tuple) and len(pair) == count and all(np.ndim(each) == 0 and each > 0 for each in pair):
-        limits = np.asarray(bounds).tolist()
-        raise ValueError(
-            f"bounds={limits} is ambiguous. For a limit on the size of each control, write "
-            f"bounds=({[-limit for limit in limits]}, {limits}). For one range that all controls share, write "
-            f"a tuple: bounds=({min(limits)}, {max(limits)})."
-        )
-    if len(pair) == 2:
-        low, high = (_per_actuator("bounds", side, count) for side in pair)
-        if (low < high).all():
-            return low, high
-    raise ValueError(f"bounds must be a positive number or (low, high) with low < high, not {bounds!r}")
-
-
-def _sensor_points(sensors: Any, dimension: int) -> Array:
-    points = finite_array("sensors", sensors)
-    if dimension == 1 and points.ndim == 1:
-        points = points[:, None]
-    if points.ndim != 2 or points.shape[1] != dimension or len(points) == 0:
-        raise ValueError(f"sensors must be a list of points with {dimension} coordinates each, not {sensors!r}")
-    return points
+def _drawing(system: System) -> dict[str, Any]:
+    """All components are drawn on the nodes of the highest degree, with both sides of a periodic domain."""
+    finest = system.finest
+    drawing = {"cell_type": system.domain.mesh.topology.cell_name(), "cell_nodes": finest.vtk_cells()}
+    if len(system.spaces) > 1 or system.domain.seams:
+        blocks = [space.interpolation_to(finest) for space in system.spaces.values()]
+        drawing |= {"points": finest.points, "to_points": sparse.block_diag(blocks, format="csr")}
+    return drawing

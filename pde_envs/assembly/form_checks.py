@@ -8,9 +8,10 @@ import ufl
 from dolfinx import fem
 from ufl import classes
 from ufl.algorithms import expand_derivatives
+from ufl.algorithms.check_arities import ArityMismatch, check_form_arity
+from ufl.algorithms.remove_complex_nodes import remove_complex_nodes
 from ufl.corealg.traversal import unique_post_traversal
 
-SCALAR_ONLY = "y and v are scalar: systems of PDEs are not supported"
 # A function of Python, math or NumPy -> UFL's
 UFL_FUNCTIONS = {
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "sqrt", "erf", "sign")},
@@ -52,25 +53,44 @@ class TimeSymbol(fem.Constant):
     value = property(_refuse)
 
 
-def checked_form(write: Callable[..., Any], state: StateSymbol, test: Any, context: Any, degree: int) -> Any:
+def called(role: str, write: Callable[..., Any], arguments: tuple[Any, ...], fields: Any) -> Any:
+    """The UFL form that one of the user's functions returns."""
+    unknowns = (
+        f"y and v are tuples of {list(fields)}" if fields else "y and v are scalar: systems of PDEs need `fields`"
+    )
     try:
-        form = write(state, test, context)
-    except (_UsedAsNumber, TypeError, ValueError, IndexError, NotImplementedError) as error:
+        form = write(*arguments)
+    except (_UsedAsNumber, TypeError, ValueError, IndexError, NotImplementedError, AttributeError) as error:
         if isinstance(error, _UsedAsNumber) or any(words in str(error) for words in WANTED_A_NUMBER):
             raise ValueError(_advice_on_functions(error)) from error
-        if not isinstance(error, TypeError) and any(
-            word in str(error).lower() for word in ("shape", "rank", "indices", "index", "split", "scalar")
-        ):
-            raise ValueError(f"the form is not valid UFL: {error} ({SCALAR_ONLY})") from error
+        about_shape = not isinstance(error, (TypeError, AttributeError)) and any(
+            word in str(error).lower() for word in ("shape", "rank", "indices", "index", "split", "scalar", "unpack")
+        )
+        if about_shape or (fields and any(word in str(error) for word in ("tuple", "sequence", "to any UFL type"))):
+            raise ValueError(f"the {role} is not valid UFL: {error} ({unknowns})") from error
         raise
     if isinstance(form, (list, tuple)):
-        raise ValueError(f"form returned {len(form)} forms, but {SCALAR_ONLY}")
+        raise ValueError(f"{role} returned {len(form)} forms, but must return their sum ({unknowns})")
     if not isinstance(form, ufl.Form):
-        raise ValueError(f"form must return a UFL form, such as `y * v * ufl.dx`, not {type(form).__name__}")
-    if form.arguments() != (test,):
-        raise ValueError(f"the form must use the given y and v, and no other trial or test function; {SCALAR_ONLY}")
-    _check_derivatives(expand_derivatives(form), (state, test), degree)
+        raise ValueError(f"{role} must return a UFL form, such as `y * v * ufl.dx`, not {type(form).__name__}")
     return form
+
+
+def check_form(role: str, form: Any, state: StateSymbol, test: Any, degree: int) -> None:
+    if form.arguments() != (test,):
+        raise ValueError(f"the {role} must use the given y and v, and no other trial or test function")
+    expanded = expand_derivatives(form)
+    try:
+        check_form_arity(remove_complex_nodes(expanded), (test,))
+    except ArityMismatch as error:
+        raise ValueError(f"every term of the {role} must be linear in the test function v: {error}") from error
+    _check_derivatives(expanded, (state, test), degree)
+
+
+def check_functional(form: Any, state: StateSymbol, degree: int) -> None:
+    if form.arguments():
+        raise ValueError("the cost's functional must use the given y, and no trial or test function")
+    _check_derivatives(expand_derivatives(form), (state,), degree)
 
 
 def _advice_on_functions(error: BaseException) -> str:
@@ -97,7 +117,7 @@ def _check_derivatives(form: Any, unknowns: tuple[Any, ...], degree: int) -> Non
         raise ValueError(
             f"the form takes a derivative of order {order} of y or v, which P{degree} elements cannot carry. "
             "Integrate by parts until only first derivatives remain. "
-            "A fourth-order problem needs degree=2 and interior penalty terms on dS."
+            "A fourth-order problem needs two fields, or degree=2 and interior penalty terms on dS."
         )
 
 

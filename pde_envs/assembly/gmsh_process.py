@@ -12,7 +12,7 @@ import numpy as np
 
 
 def convert(source: Path, target: Path) -> None:
-    """Write the arrays "points", "dimension", "cells/type", "part/type/number" and "name/dimension/number"."""
+    """Write the arrays "points", "tags", "dimension", "cells/type", "part/type/number" and "name/dimension/number"."""
     with source.open("rb") as file:
         tags_each_element = file.read(20).split()[1].startswith(b"2")
     gmsh.initialize(readConfigFiles=False)
@@ -33,7 +33,7 @@ def convert(source: Path, target: Path) -> None:
                 blocks.setdefault(kind, []).append(np.searchsorted(sorted_tags, nodes).reshape(len(numbers), -1))
         return {kind: np.vstack(rows) for kind, rows in blocks.items()}
 
-    arrays = {"points": points.reshape(-1, 3)[order], "dimension": np.array(model.getDimension())}
+    arrays = {"points": points.reshape(-1, 3)[order], "tags": sorted_tags, "dimension": np.array(model.getDimension())}
     dimension = int(arrays["dimension"])
     arrays |= {f"cells/{kind}": nodes for kind, nodes in elements(dimension, [-1]).items()}
     for owner, number in model.getEntities() if tags_each_element else model.getPhysicalGroups():

@@ -1,6 +1,6 @@
-"""Every way of stating a mesh, turned into a DOLFINx mesh with its tagged parts."""
+"""A DOLFINx mesh with its tagged parts and periodic sides, and the same as plain arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import basix.ufl
@@ -9,13 +9,13 @@ import ufl
 from dolfinx import graph, io, mesh
 from mpi4py import MPI
 
-from pde_envs.discrete.operators import Indices
-from pde_envs.problem import Array, Grid, MeshFile
+from pde_envs.discrete.nodes import Indices
+from pde_envs.problem import Array
 
-SIDES = ("left", "right", "bottom", "top", "back", "front")
 FLATNESS = 1e-6  # of a mesh's size: coordinates may have been stored in single precision
 
 Tag = tuple[int, int]  # the dimension of its entities, and its number
+Seams = list[tuple[Array, Array]]  # the vertices of a periodic side, and their images on the opposite one
 TagNames = dict[tuple[int, str], int]  # the number of each dimension and name
 
 
@@ -24,6 +24,7 @@ class TaggedMesh:
     mesh: Any
     parts: dict[Tag, Indices]  # entity numbers; unlike DOLFINx's MeshTags, parts may overlap
     names: TagNames
+    seams: Seams = field(default_factory=list)
 
     @classmethod
     def of(cls, domain: Any, all_tags: list[Any], names: TagNames) -> "TaggedMesh":
@@ -49,6 +50,7 @@ class TaggedMesh:
             cells=geometry.dofmaps[0].copy(),
             parts=parts,
             names=self.names,
+            seams=self.seams,
         )
 
 
@@ -63,6 +65,7 @@ class MeshArrays:
     cells: Indices
     parts: dict[Tag, Indices]
     names: TagNames
+    seams: Seams = field(default_factory=list)
 
     def rebuild(self) -> TaggedMesh:
         variant = basix.LagrangeVariant(self.variant)
@@ -74,7 +77,7 @@ class MeshArrays:
             for (dimension, number), nodes in self.parts.items()
             if len(nodes)
         ]
-        return TaggedMesh.of(domain, tags, self.names)
+        return replace(TaggedMesh.of(domain, tags, self.names), seams=self.seams)
 
 
 def mesh_tags(domain: Any, dimension: int, nodes: Indices, numbers: Any) -> Any:
@@ -100,45 +103,3 @@ def flattened(points: Array, dimension: int) -> Array:
         return points[:, axes]
     basis, triangle = np.linalg.qr(projection[:, axes])
     return points @ (basis * np.sign(triangle.diagonal()))
-
-
-def build_mesh(description: Any) -> TaggedMesh:
-    if isinstance(description, Grid):
-        return _grid(description)
-    if isinstance(description, MeshArrays):
-        return description.rebuild()
-    if isinstance(description, MeshFile):
-        from pde_envs.assembly.mesh_files import read_mesh
-
-        return read_mesh(description)
-    domain, *rest = description if isinstance(description, (tuple, list)) and description else [description]
-    if not isinstance(domain, mesh.Mesh):
-        raise TypeError(f"mesh must be a Grid, a mesh file or a DOLFINx mesh, not {type(domain).__name__}")
-    if domain.comm.size > 1:
-        raise ValueError("the mesh is spread over several MPI ranks: create it on MPI.COMM_SELF")
-    groups = getattr(description, "physical_groups", {})  # of dolfinx.io.gmsh's MeshData
-    tags = [item for item in rest if isinstance(item, mesh.MeshTags)]
-    return TaggedMesh.of(domain, tags, {(group.dim, name): group.tag for name, group in groups.items()})
-
-
-def portable(description: Any) -> Any:
-    """A description of the same mesh that pickles."""
-    if isinstance(description, (Grid, MeshFile, MeshArrays)):
-        return description
-    return build_mesh(description).arrays()
-
-
-def _grid(grid: Grid) -> TaggedMesh:
-    limits, cells = grid.limits, [int(count) for count in grid.cells_per_axis]
-    if len(cells) == 1:
-        domain = mesh.create_interval(MPI.COMM_SELF, cells[0], limits[0])
-    else:
-        create = mesh.create_rectangle if len(cells) == 2 else mesh.create_box
-        domain = create(MPI.COMM_SELF, list(limits.T), cells)
-    facet_dimension = len(cells) - 1
-    domain.topology.create_connectivity(facet_dimension, len(cells))
-    facets = mesh.exterior_facet_indices(domain.topology)
-    midpoints = mesh.compute_midpoints(domain, facet_dimension, facets)[:, : len(cells)]
-    sides = abs(midpoints[:, :, None] - limits).reshape(len(facets), -1).argmin(axis=1) + 1
-    names = {(facet_dimension, name): number for number, name in enumerate(SIDES[: limits.size], start=1)}
-    return TaggedMesh(domain, {(facet_dimension, number): facets[sides == number] for number in names.values()}, names)

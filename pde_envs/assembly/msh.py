@@ -1,5 +1,6 @@
 """Gmsh's `.msh` files."""
 
+import io
 import re
 import struct
 import subprocess
@@ -16,7 +17,7 @@ from dolfinx import mesh
 from dolfinx.io.utils import cell_perm_gmsh
 
 from pde_envs.assembly.meshes import MeshArrays, flattened
-from pde_envs.discrete.operators import Indices
+from pde_envs.discrete.nodes import Indices
 from pde_envs.errors import INSTALL_COMMAND
 
 # Gmsh's number of an element type -> DOLFINx's cell, and the degree of the geometry
@@ -40,12 +41,17 @@ MESH_SECTIONS = (
     "Nodes",
     "ParametricNodes",
     "Elements",
+    "Periodic",
 )
 
 
 @lru_cache(maxsize=1)  # a vectorised environment reads the same file many times
 def read_msh(content: bytes) -> MeshArrays:
-    arrays = _open_with_gmsh(_mesh_sections(content))
+    version, binary, sections = _mesh_sections(content)
+    links = _periodic_links(sections.pop("Periodic"), version, binary) if "Periodic" in sections else []
+    arrays = _open_with_gmsh(
+        b"".join(b"$%b\n%b\n$End%b\n" % (name.encode(), body, name.encode()) for name, body in sections.items())
+    )
 
     def under(folder: str) -> dict[tuple[int, ...], Indices]:
         keys = [key.split("/") for key in arrays if key.startswith(f"{folder}/")]
@@ -76,9 +82,15 @@ def read_msh(content: bytes) -> MeshArrays:
         rows = _in_dolfinx_order(part_kind, renumbered[nodes])
         parts[mesh.cell_dim(_cell_type(part_kind)), number] = rows[(rows >= 0).all(axis=1)]
     names = {(owner, str(name)): number for (owner, number), name in under("name").items() if str(name)}
+    sides = [renumbered[np.searchsorted(arrays["tags"], pairs)] for owner, pairs in links if owner == dimension - 1]
+    seams = [(points[pairs[:, 0]], points[pairs[:, 1]]) for pairs in sides if len(pairs) and (pairs >= 0).all()]
+    if links and not seams:
+        raise ValueError("its $Periodic section joins no two sides of the domain")
     cell_name, degree = ELEMENTS[kind]
     variant = int(basix.LagrangeVariant.equispaced)
-    return MeshArrays(cell_name, degree, variant, points, _in_dolfinx_order(kind, renumbered[cells]), parts, names)
+    return MeshArrays(
+        cell_name, degree, variant, points, _in_dolfinx_order(kind, renumbered[cells]), parts, names, seams
+    )
 
 
 def _cell_type(kind: int) -> mesh.CellType:
@@ -91,8 +103,8 @@ def _in_dolfinx_order(kind: int, elements: Indices) -> Indices:
     return elements[first][:, cell_perm_gmsh(_cell_type(kind), elements.shape[1])]
 
 
-def _mesh_sections(content: bytes) -> bytes:
-    """The file's mesh alone. It starts with $MeshFormat, without which Gmsh would run it as a script."""
+def _mesh_sections(content: bytes) -> tuple[float, bool, dict[str, bytes]]:
+    """The version, whether it is binary, and the mesh alone. Without $MeshFormat first, Gmsh would run a script."""
     header = re.search(rb"\$MeshFormat\s+(\d(?:\.\d+)?)\s+([01])\s", content)
     if header is None:
         raise ValueError("it has no $MeshFormat header, so it is not a Gmsh mesh of format 2 or 4")
@@ -101,20 +113,40 @@ def _mesh_sections(content: bytes) -> bytes:
         raise ValueError(f"it has format {version}, newer than 4.2: save it with Mesh.MshFileVersion = 4.1")
     if not binary:
         content = b"\n".join(filter(None, map(bytes.strip, content.splitlines())))
-    if b"\n$Periodic" in content:
-        raise ValueError("it has a $Periodic section, but periodic problems are not supported")
     sections = {}
     for name in MESH_SECTIONS:
         start = content.find(opening := f"${name}\n".encode())
         if 0 <= start < (end := content.find(f"\n$End{name}".encode(), start)):
             sections[name] = content[start + len(opening) : end]
-    if not {"MeshFormat", "Elements"} <= sections.keys():
+    if not {"MeshFormat", "Elements"} <= sections.keys() or (b"\n$Periodic" in content and "Periodic" not in sections):
         raise ValueError("it is cut short, or it has no elements")
     if version == 4.2:
         sections["MeshFormat"] = sections["MeshFormat"].replace(b"4.2", b"4.1", 1)
         for name in sections.keys() & {"Entities", "PartitionedEntities"}:
             sections[name] = _without_embedded(sections[name], binary, partitioned=name != "Entities")
-    return b"".join(b"$%b\n%b\n$End%b\n" % (name.encode(), body, name.encode()) for name, body in sections.items())
+    return version, binary, sections
+
+
+def _periodic_links(section: bytes, version: float, binary: bool) -> list[tuple[int, Indices]]:
+    """Each link's dimension and pairs of node tags. Gmsh's library drops a link whose sides are in no group."""
+    if version < 4.1:  # the transformation, which the pairs imply, may be left out
+        section = re.sub(rb"(?m)^Affine.*$", b"", section)
+    stream, words = io.BytesIO(section), iter(section.split())
+
+    def read(kind: str, count: int = 1) -> Any:
+        if binary and version >= 4:
+            return np.frombuffer(stream.read(count * np.dtype(kind).itemsize), kind, count)
+        return np.fromiter(map(float, words), float, count).astype(kind)
+
+    if 4 <= version < 4.1:
+        raise ValueError("it has a $Periodic section in format 4.0: save it with Mesh.MshFileVersion = 4.1")
+    links = []
+    for _ in range(read("u8")[0]):
+        dimension = read("i4", 3)[0]
+        if version >= 4.1:
+            read("f8", int(read("u8")[0]))
+        links.append((int(dimension), read("u8", 2 * int(read("u8")[0])).reshape(-1, 2)))
+    return links
 
 
 def _without_embedded(section: bytes, binary: bool, partitioned: bool) -> bytes:

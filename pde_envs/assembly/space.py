@@ -1,156 +1,143 @@
-"""A finite element space whose nodes are ordered by position, and the places in it."""
+"""Finite element spaces, numbered as the state is: one scalar component, and the system of them all."""
 
 from functools import cached_property
 from typing import Any
 
-import basix
+import basix.ufl
 import numpy as np
 import ufl
-from dolfinx import fem, geometry, mesh, plot
+from dolfinx import fem, plot
 from scipy import sparse
 
 from pde_envs.assembly.compiler import compiled
-from pde_envs.assembly.meshes import build_mesh
-from pde_envs.discrete.nodes import nodal_values, position_keys
-from pde_envs.discrete.operators import Indices
-from pde_envs.problem import Array, Place, box_limits, check_node_count
+from pde_envs.assembly.domain import Domain
+from pde_envs.assembly.periodic import first_of_joined
+from pde_envs.discrete.layout import Layout
+from pde_envs.discrete.nodes import Indices, position_keys
+from pde_envs.problem import Array, Problem, check_node_count
 
-BOX_TOLERANCE = 1e-9
 
+class Numbered:
+    """A function space of DOLFINx whose degree of freedom j is our entry `entries[j]`. Periodic nodes share one."""
 
-class Space:
-    """Node i here is DOLFINx's degree of freedom `dofs[i]`, and its degree of freedom j is node `nodes[j]`."""
-
-    def __init__(self, description: Any, degree: int) -> None:
-        self.tagged = build_mesh(description)
-        self.mesh = self.tagged.mesh
-        self.degree, self.dimension = degree, self.mesh.topology.dim
-        self.functions = fem.functionspace(self.mesh, ("Lagrange", degree))
-        check_node_count(self.functions.dofmap.index_map.size_local, self.dimension, "the mesh")
-        self.trial, self.test = ufl.TrialFunction(self.functions), ufl.TestFunction(self.functions)
-
-        points = self.functions.tabulate_dof_coordinates()[:, : self.mesh.geometry.dim]
-        self.dofs = np.lexsort(position_keys(points))
-        self.nodes = np.argsort(self.dofs)
-        self.coordinates = points[self.dofs]
-        self.cell_nodes = self.nodes[self.functions.dofmap.list]
-        self.cells = np.arange(len(self.cell_nodes), dtype=np.int32)
-        for dimension in (self.dimension - 1, self.dimension):
-            self.mesh.topology.create_connectivity(dimension, self.dimension)
-        self.boundary = mesh.exterior_facet_indices(self.mesh.topology)
-
-    # Assembly
-
-    def constant(self, value: float) -> Any:
-        """A number that can change without a new compilation."""
-        return fem.Constant(self.mesh, float(value))
+    def __init__(self, functions: Any, entries: Indices) -> None:
+        self.functions, self.entries, self.size = functions, entries, int(entries.max()) + 1
+        self.trial, self.test = ufl.TrialFunction(functions), ufl.TestFunction(functions)
 
     def matrix(self, form: Any) -> sparse.csr_array:
-        matrix = sparse.csr_array(fem.assemble_matrix(compiled(fem.form, form)).to_scipy())[self.dofs][:, self.dofs]
-        matrix.sort_indices()
-        return matrix
+        matrix = fem.assemble_matrix(compiled(fem.form, form)).to_scipy().tocoo()
+        places = self.entries[matrix.row], self.entries[matrix.col]
+        return sparse.csr_array((matrix.data, places), shape=(self.size, self.size))
 
     def vector(self, form: Any) -> Array:
-        return fem.assemble_vector(compiled(fem.form, form)).array[self.dofs]
+        return np.bincount(self.entries, fem.assemble_vector(compiled(fem.form, form)).array)
+
+
+class Space(Numbered):
+    """Scalar Lagrange elements, with their nodes ordered by position."""
+
+    def __init__(self, domain: Domain, degree: int) -> None:
+        self.domain, self.degree = domain, degree
+        functions = fem.functionspace(domain.mesh, ("Lagrange", degree))
+        check_node_count(functions.dofmap.index_map.size_local, domain.dimension, "the mesh")
+        points = functions.tabulate_dof_coordinates()[:, : domain.axes]
+        order = np.lexsort(position_keys(points))
+        # `points` has both sides of a periodic domain, and `coordinates` only the first.
+        self.points, self._ranks = points[order], np.argsort(order)
+        first: Indices = np.arange(len(points))
+        if domain.seams:
+            pairs = np.hstack([seam.pairs(functions, points) for seam in domain.seams])
+            first = first_of_joined(self._ranks[pairs], len(points))
+        kept, node_of_point = np.unique(first, return_inverse=True)
+        super().__init__(functions, node_of_point[self._ranks].astype(np.int32))
+        self.coordinates = self.points[kept]
+        self.cell_nodes = self.entries[functions.dofmap.list]
+        self.element = functions.element.basix_element
 
     @cached_property
     def mass(self) -> sparse.csr_array:
         return self.matrix(self.trial * self.test * ufl.dx)
 
-    def quadrature(self, degree: int) -> tuple[Array, Array]:
-        """A cell's basis functions at the points of a rule, and each cell's weights for those points."""
-        points, weights = basix.make_quadrature(self.mesh.basix_cell(), degree)
-        volumes = compiled(fem.Expression, abs(ufl.JacobianDeterminant(self.mesh)), points).eval(self.mesh, self.cells)
-        return self._basis_at(points), volumes.reshape(len(self.cells), -1) * weights
-
-    def evaluation_matrix(self, sensors: Array) -> sparse.csr_array:
-        """The matrix that maps nodal values to the values at the given points."""
-        points = np.pad(sensors, ((0, 0), (0, 3 - sensors.shape[1])))
-        tolerance = BOX_TOLERANCE * np.ptp(self.coordinates)
-        tree = geometry.bb_tree(self.mesh, self.dimension, padding=tolerance)
-        candidates = geometry.compute_collisions_points(tree, points)
-        shape = self.mesh.geometry
-        matrix = sparse.lil_array((len(points), len(self.coordinates)))
-        for row, point in enumerate(points):
-            cells = candidates.links(row)
-            # DOLFINx's own collision test has an absolute tolerance, which is wrong for very small domains.
-            distances = geometry.squared_distance(self.mesh, self.dimension, cells, np.tile(point, (len(cells), 1)))
-            if not len(cells) or distances.min() > tolerance**2:
-                raise ValueError(f"sensor {row + 1} at {sensors[row].tolist()} lies outside the domain")
-            cell = cells[distances.argmin()]
-            corners = shape.x[shape.dofmaps[0][cell], : shape.dim]
-            reference_point = shape.cmaps[0].pull_back(sensors[row : row + 1], corners)
-            matrix[row, self.cell_nodes[cell]] = self._basis_at(reference_point)[0]
-        return matrix.tocsr()
-
-    def vtk_cells(self) -> tuple[str, Indices]:
-        connections = plot.vtk_mesh(self.functions)[0].reshape(len(self.cells), -1)[:, 1:]
-        return self.mesh.topology.cell_name(), self.nodes[connections]
-
-    def _basis_at(self, reference_points: Any) -> Array:
-        return self.functions.element.basix_element.tabulate(0, reference_points)[0, :, :, 0]
-
-    # Places
-
-    def shape_of(self, place: Any, points: Array, name: str) -> Array:
-        """A function's values at the points, or a closed box's indicator."""
-        if callable(place):
-            return nodal_values(name, place, points)
-        limits = box_limits(name, place)
-        if len(limits) != points.shape[1]:
-            raise ValueError(f"{name} must have one pair (low, high) for each of the mesh's {points.shape[1]} axes")
-        tolerance = BOX_TOLERANCE * min(1, np.ptp(self.coordinates))
-        return ((points >= limits[:, 0] - tolerance) & (points <= limits[:, 1] + tolerance)).all(axis=1).astype(float)
-
-    def cells_in(self, place: Place, name: str) -> Indices:
-        return self._entities_in(place, name, self.dimension, self.cells)
-
-    def facets_in(self, place: Place, name: str) -> Indices:
-        return self._entities_in(place, name, self.dimension - 1, self.boundary)
+    def mass_on(self, entities: Indices, *, facets: bool = False) -> sparse.csr_array:
+        return self.matrix(self.domain.integral(self.trial * self.test, entities, facets=facets))
 
     def nodes_on(self, entities: Any, *, facets: bool = False) -> Indices:
-        return self.nodes[fem.locate_dofs_topological(self.functions, self.dimension - facets, entities)]
+        dofs = fem.locate_dofs_topological(self.functions, self.domain.dimension - facets, entities)
+        return np.unique(self.entries[dofs])
 
-    def integral(self, integrand: Any, entities: Indices, *, facets: bool = False) -> Any:
-        """The integral over some cells, or over some facets, which may lie on the boundary or inside."""
-        if not facets:
-            return integrand * self._measure("dx", entities)
-        outer = np.isin(entities, self.boundary)
-        pieces = [(integrand, "ds", entities[outer]), (ufl.avg(integrand), "dS", entities[~outer])]
-        return sum(term * self._measure(kind, part) for term, kind, part in pieces if len(part))
+    def evaluation_matrix(self, located: list[tuple[int, Array]]) -> sparse.csr_array:
+        """The matrix that maps nodal values to the values at points that the domain has located."""
+        cells, points = zip(*located, strict=True)
+        return self._matrix_of(np.array(cells), self._basis_at(np.vstack(points)))
 
-    def _measure(self, kind: str, entities: Indices) -> Any:
-        tags = mesh.meshtags(self.mesh, self.dimension - (kind != "dx"), entities, 1)
-        return ufl.Measure(kind, self.mesh, subdomain_id=1, subdomain_data=tags)
+    def interpolation_to(self, other: "Space") -> sparse.csr_array:
+        """The matrix that maps nodal values to the values at the other space's `points`."""
+        _, first = np.unique(other._ranks[other.functions.dofmap.list], return_index=True)
+        cells, local = np.divmod(first, other.cell_nodes.shape[1])
+        matrix = self._matrix_of(cells, self._basis_at(other.element.points).round(14)[local])
+        matrix.eliminate_zeros()
+        return matrix
 
-    def tag_number(self, tag: Any, name: str, dimension: int) -> int:
-        names = {label: number for (owner, label), number in self.tagged.names.items() if owner == dimension}
-        numbers = [number for owner, number in self.tagged.parts if owner == dimension]
-        if (number := names.get(tag, tag)) not in numbers:
-            kind = "cell" if dimension == self.dimension else "facet"
-            raise ValueError(f"{name}: the mesh has no {kind} tag {tag!r}; it has {[*names, *numbers] or 'none'}")
-        return number
+    def vtk_cells(self) -> Indices:
+        """Each cell's `points`, in VTK's order."""
+        return self._ranks[plot.vtk_mesh(self.functions)[0].reshape(len(self.cell_nodes), -1)[:, 1:]]
 
-    def integration_domain(self, integral_type: str, entities: Indices, tag: Any) -> Indices:
-        """The entities of a `dx(tag)`, `ds(tag)` or `dS(tag)`, as DOLFINx's assembler takes them."""
-        if not len(entities):
-            raise ValueError(f"the form integrates over tag {tag!r}, which marks nothing")
-        if integral_type == "exterior_facet" and not len(entities := np.intersect1d(entities, self.boundary)):
-            raise ValueError(
-                f"tag {tag!r} lies inside the domain, where ds integrates over nothing: "
-                "write dS, with ufl.avg(y) and ufl.avg(v)"
-            )
-        if integral_type == "interior_facet" and not len(entities := np.setdiff1d(entities, self.boundary)):
-            raise ValueError(f"tag {tag!r} lies on the boundary, where dS integrates over nothing: write ds")
-        self.mesh.topology.create_connectivity(self.dimension, self.dimension - 1)
-        return fem.compute_integration_domains(getattr(fem.IntegralType, integral_type), self.mesh.topology, entities)
+    def _basis_at(self, reference_points: Any) -> Array:
+        return self.element.tabulate(0, reference_points)[0, :, :, 0]
 
-    def _entities_in(self, place: Place, name: str, dimension: int, candidates: Any) -> Indices:
-        """The entities with a tag, or the candidates whose midpoints lie in a box or satisfy a function."""
-        if isinstance(place, (str, int, np.integer)):
-            return self.tagged.parts[dimension, self.tag_number(place, name, dimension)]
-        midpoints = mesh.compute_midpoints(self.mesh, dimension, candidates)[:, : self.mesh.geometry.dim]
-        entities = candidates[self.shape_of(place, midpoints, name) != 0]
-        if not len(entities):
-            raise ValueError(f"{name} covers no part of the mesh")
-        return entities
+    def _matrix_of(self, cells: Indices, basis: Array) -> sparse.csr_array:
+        rows = np.repeat(np.arange(len(cells)), basis.shape[1])
+        return sparse.csr_array((basis.ravel(), (rows, self.cell_nodes[cells].ravel())), shape=(len(cells), self.size))
+
+
+class System(Numbered):
+    """All of a problem's components, as one mixed space of scalar ones."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.domain = domain = Domain(problem.mesh)
+        degrees = problem.component_degrees(domain.axes)
+        of_degree = {degree: Space(domain, degree) for degree in set(degrees.values())}
+        self.spaces = {name: of_degree[degree] for name, degree in degrees.items()}
+        self.finest = of_degree[max(of_degree)]
+        self.sizes = {name: space.size for name, space in self.spaces.items()}
+        check_node_count(sum(self.sizes.values()), domain.dimension, "the mesh")
+        self.layout = Layout(self.sizes, np.vstack([space.coordinates for space in self.spaces.values()]))
+        self._has_names = problem.fields is not None
+        if any(map(self.layout.is_vector, self.layout.fields)) and not all(seam.is_shift for seam in domain.seams):
+            raise ValueError("a vector field needs periodic sides that are shifted copies, not turned or mirrored ones")
+
+        if len(self.spaces) == 1:
+            super().__init__(self.finest.functions, self.finest.entries)
+            return
+        mixed = basix.ufl.mixed_element([space.functions.ufl_element() for space in self.spaces.values()])
+        functions = fem.functionspace(domain.mesh, mixed)
+        entries = np.empty(functions.dofmap.index_map.size_local, np.int32)
+        for index, name in enumerate(self.spaces):
+            entries[functions.sub(index).dofmap.list] = self.cell_entries(name)
+        super().__init__(functions, entries)
+
+    def matrix(self, form: Any) -> sparse.csr_array:
+        matrix = super().matrix(form)
+        if len(self.spaces) > 1:  # DOLFINx couples every component to every other
+            matrix.eliminate_zeros()
+        return matrix
+
+    def cell_entries(self, component: str) -> Indices:
+        return self.layout.slices[component].start + self.spaces[component].cell_nodes
+
+    def space_of(self, field: str | None, what: str) -> Space:
+        return self.spaces[self.layout.components(field, what)[0]]
+
+    def as_fields(self, function: Any) -> Any:
+        """A function of the mixed space as a form sees it: a scalar, or a tuple of the fields."""
+        if not self._has_names:
+            return function
+        parts = {name: function[index] if len(self.spaces) > 1 else function for index, name in enumerate(self.spaces)}
+        return tuple(
+            ufl.as_vector([parts[each] for each in components]) if self.layout.is_vector(name) else parts[name]
+            for name, components in self.layout.fields.items()
+        )
+
+    def scattered(self, values: dict[str, Array]) -> Array:
+        """A vector like the state, which is zero but for the given components."""
+        return np.concatenate([values.get(name, np.zeros(size)) for name, size in self.sizes.items()])

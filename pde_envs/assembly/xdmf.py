@@ -12,7 +12,7 @@ from dolfinx.io.utils import cell_perm_vtk
 from mpi4py import MPI
 
 from pde_envs.assembly.meshes import MeshArrays, TaggedMesh, flattened, mesh_tags
-from pde_envs.discrete.operators import Indices
+from pde_envs.discrete.nodes import Indices
 from pde_envs.problem import Array
 
 # XDMF's topology -> DOLFINx's cell, and the degree of the geometry

@@ -1,20 +1,21 @@
 """LU factorisations of matrices that share one sparsity pattern, by the fastest routine for its bandwidth."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from pde_envs.discrete.operators import Indices
+from pde_envs.discrete.nodes import Indices
 from pde_envs.errors import SolverError
 from pde_envs.problem import Array
 
-# Up to this bandwidth, LAPACK factorises faster than SuperLU. SuperLU's factors are the faster to reuse.
-WIDEST_BAND = 70
-SINGULAR = "the matrix of the time step is singular; try another dt"
+# Up to these bandwidths, LAPACK is faster than SuperLU: to factorise, and to solve with stored factors.
+WIDEST_BAND, WIDEST_STORED_BAND = 70, 10
+SINGULAR = "the matrix of the time step is singular; try another dt, and check that the form determines every field"
 
 
 class Solve(Protocol):
@@ -29,11 +30,16 @@ class Pattern:
 
     def __init__(self, rows: Indices, columns: Indices, nodes: int, *, factorised_once: bool) -> None:
         rows, columns = rows.astype(np.int64), columns.astype(np.int64)
-        self._nodes, self._band = nodes, int(abs(rows - columns).max())
-        if self._band <= 1:
+        self._nodes, self._band = nodes, int(abs(rows - columns).max(initial=0))
+        self._order: Any = slice(None)
+        self._places: Any = slice(None)
+        widest = WIDEST_STORED_BAND if factorised_once else WIDEST_BAND
+        if self._band > 1:
+            rows, columns = self._narrowed(rows, columns, widest)
+        if self._band <= 1 and isinstance(self._order, slice):
             self.size, self.slots = 3 * nodes, (1 + columns - rows) * nodes + np.minimum(rows, columns)
             self.factorise = self._tridiagonal
-        elif self._band <= WIDEST_BAND and not factorised_once:
+        elif self._band <= widest:
             height = 3 * self._band + 1
             self.size, self.slots = height * nodes, columns * height + 2 * self._band + rows - columns
             self.factorise = self._banded
@@ -45,25 +51,52 @@ class Pattern:
 
     def factorise_each(self, flats: Array) -> Solve:
         """Column i of `flats` is the matrix for column i of the right side."""
-        if self._band > 1:
+        if self.factorise == self._sparse:
             solves = [self.factorise(flat) for flat in flats.T.copy()]
             return lambda right_side, trans="N": np.column_stack(
                 [solve(column, trans) for solve, column in zip(solves, right_side.T, strict=True)]
             )
-        # Tridiagonal blocks along a diagonal are one tridiagonal matrix.
-        solve = self._tridiagonal(flats.reshape(3, self._nodes, -1).transpose(0, 2, 1).ravel())
-        return lambda right_side, trans="N": solve(right_side.T.ravel(), trans).reshape(-1, self._nodes).T.copy()
+        # Banded blocks along a diagonal are one banded matrix.
+        if self.factorise == self._tridiagonal:
+            solve = self._tridiagonal(flats.reshape(3, self._nodes, -1).transpose(0, 2, 1).ravel())
+        else:
+            solve = self._in_band_order(flats.T.ravel())
+        return lambda right_side, trans="N": (
+            solve(right_side[self._order].T.ravel(), trans).reshape(-1, self._nodes).T[self._places].copy()
+        )
+
+    def _narrowed(self, rows: Any, columns: Any, widest: int) -> tuple[Any, Any]:
+        """Renumber the nodes, if that gives a narrow band, as it does for a ring or for several fields on a line."""
+        graph = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(self._nodes, self._nodes))
+        places = np.argsort(reverse_cuthill_mckee(graph))
+        # Sorting by the neighbours' mean place brings together the fields at one position.
+        order = np.argsort(graph @ places / np.maximum(graph.sum(axis=1), 1), kind="stable")
+        places = np.argsort(order)
+        band = int(abs(places[rows] - places[columns]).max())
+        if band > min(widest, self._band // 2):
+            return rows, columns
+        self._order, self._places, self._band = order, places, band
+        return places[rows], places[columns]
 
     def _tridiagonal(self, flat: Array) -> Solve:
         n = len(flat) // 3
         *factors, info = lapack.dgttrf(flat[: n - 1], flat[n : 2 * n], flat[2 * n : -1])
         if info:
             raise SolverError(SINGULAR)
-        return lambda right_side, trans="N": lapack.dgttrs(*factors, right_side, trans)[0]
+        # SciPy's banded solvers corrupt memory on a right side without columns.
+        return lambda right_side, trans="N": (
+            lapack.dgttrs(*factors, right_side, trans)[0] if right_side.size else right_side
+        )
 
     def _banded(self, flat: Array) -> Solve:
+        solve = self._in_band_order(flat)
+        return lambda right_side, trans="N": (
+            solve(right_side[self._order], trans)[self._places] if right_side.size else right_side
+        )
+
+    def _in_band_order(self, flat: Array) -> Solve:
         band = self._band
-        factors, pivots, info = lapack.dgbtrf(flat.reshape(self._nodes, -1).T, band, band, overwrite_ab=True)
+        factors, pivots, info = lapack.dgbtrf(flat.reshape(-1, 3 * band + 1).T, band, band, overwrite_ab=True)
         if info:
             raise SolverError(SINGULAR)
         return lambda right_side, trans="N": lapack.dgbtrs(factors, band, band, right_side, pivots, trans == "T")[0]
@@ -71,6 +104,8 @@ class Pattern:
     def _sparse(self, flat: Array) -> Solve:
         matrix = sparse.csc_array((flat, *self._structure), shape=(self._nodes, self._nodes))
         try:
+            if not matrix.diagonal().all():  # a constraint: the pivots must leave the diagonal
+                return splu(matrix, diag_pivot_thresh=0.1).solve
             # The pattern is symmetric, and this ordering leaves half the fill of the default.
             return splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.1).solve
         except RuntimeError as error:

@@ -15,11 +15,30 @@ import numpy as np
 from boltons.fileutils import atomic_save
 from scipy import sparse
 
+from pde_envs.discrete.formulas import ZERO, symbol, to_arrays
+
 Contents = dict[str, Any]  # of arrays, sparse matrices, numbers, text and further contents
 T = TypeVar("T")
 
+
+def _with_fields(contents: Contents) -> Contents:
+    """Version 1 had one scalar field, and as its only nonlinear term `∫ g(y) v dx` for a polynomial g."""
+    nodes, dimension = contents["coordinates"].shape
+    contents |= {"components": {"y": nodes}, "period": np.zeros(dimension), "gram": contents["mass"]}
+    if "sensors" in contents:
+        contents["sensor_components"] = {"y": len(contents["sensors"])}
+    if reaction := contents.get("nonlinearity"):
+        g = ZERO
+        for coefficient in reaction["coefficients"][::-1]:
+            g = g * symbol("y0") + coefficient
+        integral = {"integrand": to_arrays(g * symbol("v0")), "weights": reaction["weights"]}
+        integral |= {"nodes": {"0": reaction["cell_nodes"]}, "bases": {"0": reaction["basis"][None]}}
+        contents["nonlinearity"] = {"0": integral}
+    return contents
+
+
 # Entry i turns the contents of version i + 1 into those of the next.
-UPGRADES: list[Callable[[Contents], Contents]] = []
+UPGRADES: list[Callable[[Contents], Contents]] = [_with_fields]
 FORMAT_VERSION = len(UPGRADES) + 1
 
 SPARSE_PARTS = ("data", "indices", "indptr", "shape")
@@ -42,7 +61,7 @@ def read(path: str | os.PathLike[str], build: Callable[[Contents], T]) -> T:
                 for upgrade in UPGRADES[version - 1 :]:
                     contents = upgrade(contents)
                 return build(contents)
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is not an operator file, or it is damaged") from error
     raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade sb3-hjdqn")
 

@@ -2,147 +2,148 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from pde_envs.discrete import operator_files
 from pde_envs.discrete.cost import RunningCost
-from pde_envs.discrete.nodes import nodal_values
+from pde_envs.discrete.courses import Course, Table
+from pde_envs.discrete.layout import Layout
+from pde_envs.discrete.nodes import Indices, at_points
+from pde_envs.discrete.stages import check_stages, stage_ends
+from pde_envs.discrete.terms import StoredTerm, Term
 from pde_envs.problem import Array, Sampler
 from pde_envs.problem.checks import positive, whole_steps
 
 STORED_DRAWS = 256
-
-Indices = NDArray[np.integer[Any]]
-
-
-class Nonlinearity(Protocol):
-    """The part N(y, t) of the spatial operator that stored matrices do not cover.
-
-    `N = gather @ values(y, t)`, and its Jacobian has the entries `spread @ slopes(y, t)` at `(rows, columns)`.
-    """
-
-    rows: Indices
-    columns: Indices
-    gather: sparse.csr_array
-    spread: sparse.csr_array
-    depends_on_time: bool
-
-    def values(self, state: Array, time: float) -> Array: ...
-
-    def slopes(self, state: Array, time: float) -> Array: ...
-
-
-class Reaction:
-    """The pointwise term `∫ g(y) v dx` for a polynomial g, by a stored quadrature rule."""
-
-    depends_on_time = False
-
-    def __init__(self, coefficients: Array, basis: Array, cell_nodes: Indices, weights: Array) -> None:
-        """
-        :param coefficients: Of g, lowest power first.
-        :param basis: A cell's basis functions at its quadrature points, (points, nodes per cell).
-        :param cell_nodes: (cells, nodes per cell).
-        :param weights: Of the quadrature points, (cells, points).
-        """
-        self.arrays = {"coefficients": coefficients, "basis": basis, "cell_nodes": cell_nodes, "weights": weights}
-        self._polynomial = coefficients.tolist()
-        self._derivative = np.polynomial.polynomial.polyder(coefficients).tolist()
-        nodes, width = int(cell_nodes.max()) + 1, cell_nodes.shape[1]
-        each_cell = sparse.eye_array(len(cell_nodes))
-        weigh = sparse.diags_array(weights.ravel())
-        self._to_points = sparse.csr_array(sparse.kron(each_cell, basis) @ selection(cell_nodes.ravel(), nodes))
-        self.gather = sparse.csr_array(self._to_points.T @ weigh)
-        self.rows, self.columns = np.repeat(cell_nodes, width), np.tile(cell_nodes, width).ravel()
-        products = np.einsum("pi,pj->ijp", basis, basis).reshape(width**2, -1)
-        self.spread = sparse.csr_array(sparse.kron(each_cell, products) @ weigh)
-
-    def values(self, state: Array, time: float) -> Array:
-        return _horner(self._polynomial, self._to_points @ state)
-
-    def slopes(self, state: Array, time: float) -> Array:
-        return _horner(self._derivative, self._to_points @ state)
-
-
-def _horner(coefficients: list[float], x: Array) -> Array:
-    """A polynomial without a constant term. Zero terms are skipped: this is the inner loop of Newton's method."""
-    result = coefficients[-1] * x
-    for coefficient in coefficients[-2:0:-1]:
-        if coefficient:
-            result += coefficient
-        result *= x
-    return result
-
-
-def selection(indices: Indices, size: int) -> sparse.csr_array:
-    """The matrix that picks `indices` from a vector of length `size`."""
-    return sparse.csr_array((np.ones(len(indices)), indices, np.arange(len(indices) + 1)), shape=(len(indices), size))
+TERMS = ("nonlinearity", "functional")
+COURSES = ("dirichlet_course", "target_course")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Operators:
-    """`mass·y' + stiffness·y + N(y, t) = source + actuation·u`, with nodes ordered by position, x₁ fastest."""
+    """`mass·y' + stiffness·y + N(y, t) = source + actuation·u`, and `y = value + lifting·u` at the Dirichlet nodes.
 
-    coordinates: Array  # (nodes, dimension)
+    The state holds one component after another, each ordered by position with x₁ fastest. Nodes that a periodic
+    domain joins are one entry. The rows of `mass` for a constraint are zero.
+    """
+
+    components: dict[str, int]  # the number of entries of each
+    coordinates: Array  # (entries, dimension)
+    period: Array  # of each axis, or 0
+
+    # The mesh as it is drawn. Where its points are not the state's, `to_points` gives each component at them in turn.
     cell_type: str
     cell_nodes: Indices  # in VTK's order
+    points: Array | None = None
+    to_points: sparse.csr_array | None = None
+
     mass: sparse.csr_array
+    gram: sparse.csr_array  # of the L² inner product
     stiffness: sparse.csr_array
     source: Array
-    nonlinearity: Nonlinearity | None = None
+    nonlinearity: Term | None = None
     dirichlet_nodes: Indices
-    dirichlet_values: Array
+    dirichlet_values: Array  # at t = 0
+    dirichlet_course: Course | None = None
 
-    actuation: Array  # (nodes, actuators)
-    actuator_profiles: Array  # (actuators, nodes)
+    actuation: Array  # (entries, actuators)
+    lifting: Array | None = None  # (Dirichlet nodes, actuators)
+    actuator_profiles: Array  # (actuators, entries)
     low: Array
     high: Array
 
     state_cost: sparse.csr_array
     control_cost: Array
-    target: Array
+    target: Array  # at t = 0
+    target_course: Course | None = None
+    functional: Term | None = None
+    cost_is_quadratic: bool = True
 
     dt: float
     horizon: float
+    order: int = 1
+    substeps: int = 1
     initial_state: Array
     sampler: Sampler | None = None
+    sensor_components: dict[str, int] | None = None
     sensors: Array | None = None  # (sensors, dimension)
     sensor_matrix: sparse.csr_array | None = None
-    process_noise: float
-    measurement_noise: float
+    process_noise: float | Mapping[str, float] = 0.0
+    measurement_noise: float | Mapping[str, float] = 0.0
 
     def __post_init__(self) -> None:
         whole_steps(self.horizon, self.dt)
-        positive("process_noise", self.process_noise, or_zero=True)
-        positive("measurement_noise", self.measurement_noise, or_zero=True)
+        check_stages(self.order, self.substeps)
+        for name in ("process_noise", "measurement_noise"):
+            for level in self.layout.levels(name, getattr(self, name)).values():
+                positive(name, level, or_zero=True)
+        if isinstance(self.process_noise, Mapping):
+            levels = self.layout.levels("process_noise", self.process_noise)
+            if idle := [name for name in self.constraints if levels[name]]:
+                raise ValueError(f"process_noise cannot act on {idle[0]!r}, which has no time derivative")
+        if not all(course.covers(self._times()) for course in self._present(COURSES).values()):
+            raise ValueError(
+                "this operator file holds values that depend on time only for its own dt, order and substeps, "
+                "and up to its own horizon: use the Problem"
+            )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Operators":
         # Gymnasium deep-copies an environment's arguments for each wrapper. Only DOLFINx's objects ever change.
-        if isinstance(self.nonlinearity, Reaction | None):
-            return self
-        return replace(self, nonlinearity=copy.deepcopy(self.nonlinearity, memo))
+        changing = self._terms_in_dolfinx()
+        return replace(self, **copy.deepcopy(changing, memo)) if changing else self
 
     @property
     def steps(self) -> int:
         return whole_steps(self.horizon, self.dt)
 
-    @property
+    @cached_property
     def depends_on_time(self) -> bool:
-        return self.nonlinearity is not None and self.nonlinearity.depends_on_time
+        return bool(self._present(COURSES)) or any(term.depends_on_time for term in self._present(TERMS).values())
 
     @property
-    def gram(self) -> sparse.csr_array:
-        """The matrix of the L² inner product."""
-        return self.mass
+    def is_linear_quadratic(self) -> bool:
+        """Whether Riccati's equation applies."""
+        return self.nonlinearity is None and self.cost_is_quadratic and not self.depends_on_time
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.components, self.coordinates)
+
+    @cached_property
+    def observed(self) -> Layout:
+        """The layout of what the sensors read, or of the state if there are none."""
+        if self.sensor_components is None or self.sensors is None:
+            return self.layout
+        return Layout(self.sensor_components, self.sensors)
+
+    @cached_property
+    def measurement_deviations(self) -> Array:
+        """The standard deviation of the error in each observed value."""
+        return self.observed.per_entry(self.layout.levels("measurement_noise", self.measurement_noise))
+
+    @cached_property
+    def constraints(self) -> list[str]:
+        """The components that have no time derivative."""
+        return without_time_derivative(self.layout, self.mass)
 
     @cached_property
     def cost(self) -> RunningCost:
-        return RunningCost(self.state_cost, self.control_cost, self.target)
+        return RunningCost(self.state_cost, self.control_cost, self.target, self.target_course, self.functional)
+
+    @property
+    def mesh_points(self) -> Array:
+        return self.coordinates if self.points is None else self.points
+
+    def on_mesh(self, states: Array) -> dict[str, Array]:
+        """Each component of a state, or of each row, at `mesh_points`."""
+        values = states if self.to_points is None else (self.to_points @ states.T).T
+        return dict(zip(self.components, np.split(values, len(self.components), axis=-1), strict=True))
 
     def within_bounds(self, controls: Array) -> bool:
         return bool(((self.low <= controls) & (controls <= self.high)).all())
@@ -150,19 +151,22 @@ class Operators:
     def draw_start(self, rng: np.random.Generator) -> Array:
         if (sampler := self.sampler) is None:
             return self.initial_state.copy()
-        return nodal_values("the initial state", lambda x: sampler(x, rng), self.coordinates)
+        return self.layout.sampled("the sampler's start", at_points(lambda x: sampler(x, rng), self.coordinates))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz` file of plain arrays. A sampler is stored as 256 of its draws."""
-        if not isinstance(self.nonlinearity, Reaction | None):
+        if self._terms_in_dolfinx():
             raise ValueError(
-                "this form needs DOLFINx at every step, so it has no operator file: only linear forms and "
-                "polynomial reactions with constant coefficients, none depending on time, can be stored"
+                "this problem needs DOLFINx at every step, so it has no operator file: a term that is nonlinear or "
+                "depends on time must be over dx or ds, of UFL's elementary functions and first derivatives"
             )
         contents = {field.name: getattr(self, field.name) for field in fields(self)}
-        if self.nonlinearity is not None:
-            contents["nonlinearity"] = self.nonlinearity.arrays
-        if self.sampler is not None:
+        contents |= {name: term.contents() for name, term in self._present(TERMS).items()}
+        for name, course in self._present(COURSES).items():
+            contents[name] = {"times": self._times(), "values": course(self._times())}
+        if isinstance(self.sampler, _StoredDraws):
+            contents["sampler"] = self.sampler.draws
+        elif self.sampler is not None:
             rng = np.random.default_rng(0)
             contents["sampler"] = np.array([self.draw_start(rng) for _ in range(STORED_DRAWS)])
         operator_files.write(path, contents)
@@ -173,12 +177,36 @@ class Operators:
 
     @classmethod
     def _from_contents(cls, contents: dict[str, Any]) -> "Operators":
-        if "nonlinearity" in contents:
-            contents["nonlinearity"] = Reaction(**contents["nonlinearity"])
+        for name in contents.keys() & TERMS:
+            contents[name] = StoredTerm.from_contents(contents[name], len(contents["coordinates"]))
+        for name in contents.keys() & COURSES:
+            contents[name] = Course(Table(**contents[name]))
         if "sampler" in contents:
-            contents["sampler"] = partial(_pick_draw, contents["sampler"])
+            contents["sampler"] = _StoredDraws(contents["sampler"], list(contents["components"]))
         return cls(**contents)
 
+    def _present(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
-def _pick_draw(draws: Array, x: Array, rng: np.random.Generator) -> Array:
-    return draws[rng.integers(len(draws))]
+    def _terms_in_dolfinx(self) -> dict[str, Any]:
+        return {name: term for name, term in self._present(TERMS).items() if not isinstance(term, StoredTerm)}
+
+    def _times(self) -> Array:
+        """All that an episode visits."""
+        return np.r_[0, np.add.outer(np.arange(self.steps), stage_ends(self.order, self.substeps)).ravel() * self.dt]
+
+
+def without_time_derivative(layout: Layout, mass: sparse.csr_array) -> list[str]:
+    in_use = abs(mass).sum(axis=0)
+    return [name for name, entries in layout.slices.items() if not in_use[entries].any()]
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredDraws:
+    """The sampler of an operator file."""
+
+    draws: Array
+    components: list[str]
+
+    def __call__(self, x: Array, rng: np.random.Generator) -> dict[str, Array]:
+        return dict.fromkeys(self.components, self.draws[rng.integers(len(self.draws))])

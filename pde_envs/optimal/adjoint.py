@@ -164,17 +164,18 @@ def _minimise(
 ) -> Array:
     operators, feedback = shooting.scheme.operators, shooting.feedback
     first_cost, first_gradient = function(guess)
-    if first_cost <= effort.tolerance * cost_so_far:
+    if not first_gradient.any() or 0 < first_cost <= effort.tolerance * cost_so_far:
         return guess
-    # `x @ unit` is the change in the inputs. The cost starts at 1, and its Hessian is about the identity: exactly so
+    size = abs(first_cost) or 1.0  # a functional may make the cost negative
+    # `x @ unit` is the change in the inputs. In units of `size`, the cost's Hessian is about the identity: exactly so
     # for a linear problem under Riccati feedback, and without feedback in the control's own share.
     curvature: Any = np.diag(operators.dt * operators.control_cost) if feedback is None else feedback.curvature
-    unit = np.linalg.inv(np.linalg.cholesky(curvature)) * np.sqrt(first_cost / 2)
+    unit = np.linalg.inv(np.linalg.cholesky(curvature)) * np.sqrt(size / 2)
     room = [(side - guess) / unit.diagonal() for side in (operators.low, operators.high)] if bounded else None
-    history, slope = [1.0], first_gradient @ unit.T / first_cost
+    history, slope = [first_cost / size], first_gradient @ unit.T / size
 
     def allowed() -> float:
-        return effort.tolerance * (history[-1] + cost_so_far / first_cost)
+        return effort.tolerance * abs(history[-1] + cost_so_far / size)
 
     def is_level() -> bool:
         return effort.trusts_slope and not bounded and (slope**2).sum() / 2 < allowed()
@@ -188,8 +189,8 @@ def _minimise(
                 )
         except (SolverError, FloatingPointError):
             return 1e3, np.zeros_like(x)  # makes the line search back off
-        slope = gradient @ unit.T / first_cost
-        return cost / first_cost, slope.ravel()
+        slope = gradient @ unit.T / size
+        return cost / size, slope.ravel()
 
     def stop_when_flat(intermediate_result: OptimizeResult) -> None:
         history.append(intermediate_result.fun)

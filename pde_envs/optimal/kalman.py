@@ -7,7 +7,7 @@ import numpy as np
 
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.optimal.controllers import LinearFeedback
-from pde_envs.optimal.subspace import linear_step, visited_basis
+from pde_envs.optimal.subspace import field_sizes, inner_product, linear_step, visited_basis
 from pde_envs.optimal.uncertainty import Starts
 from pde_envs.problem import Array
 
@@ -22,15 +22,20 @@ class KalmanGains:
     def __init__(self, scheme: Scheme, starts: Starts, noise_spread: Array) -> None:
         operators = scheme.operators
         self._basis = basis = visited_basis(scheme, np.hstack([starts.spread, noise_spread]), spacing=1.05)
-        projection = (operators.gram @ basis).T
+        projection = (inner_product(scheme) @ basis).T
         self._advance = projection @ (linear_step(scheme).advance(basis) if basis.size else basis)
         start, noise = projection @ starts.spread, projection @ noise_spread
         self._covariance, self._noise = start @ start.T, noise @ noise.T
-        # The sensors' errors are independent and alike, so a rotation keeps them so, and drops what says nothing.
+        sizes = field_sizes(scheme)
+        known = (starts.mean, starts.spread.T, noise_spread.T, operators.target)
+        size = max(abs(each / operators.layout.per_entry(sizes)).max(initial=0) for each in known) or 1.0
+        errors = np.hypot(
+            operators.measurement_deviations, LEAST_SENSOR_ERROR * size * operators.observed.per_entry(sizes)
+        )
+        # In units of their errors the sensors are alike, so a rotation keeps them so, and drops what says nothing.
         seen = basis if operators.sensor_matrix is None else operators.sensor_matrix @ basis
-        self._readings, self._sense = np.linalg.qr(seen)
-        size = max(abs(each).max(initial=0) for each in (starts.mean, starts.spread, noise_spread, operators.target))
-        self._variance = operators.measurement_noise**2 + (LEAST_SENSOR_ERROR * size) ** 2
+        rotation, self._sense = np.linalg.qr(seen / errors[:, None])
+        self._readings = rotation / errors[:, None]
         self._gains: list[Array] = []
         self._is_settled = False
 
@@ -42,9 +47,9 @@ class KalmanGains:
 
     def _add_gain(self) -> None:
         a, c, before = self._advance, self._sense, self._covariance
-        gain = np.linalg.solve(c @ before @ c.T + self._variance * np.eye(len(c)), c @ before).T
+        gain = np.linalg.solve(c @ before @ c.T + np.eye(len(c)), c @ before).T
         left = np.eye(len(a)) - gain @ c
-        corrected = left @ before @ left.T + self._variance * gain @ gain.T  # Joseph's form stays positive
+        corrected = left @ before @ left.T + gain @ gain.T  # Joseph's form stays positive
         self._covariance = a @ (corrected + self._noise) @ a.T
         self._gains.append(gain)
         self._is_settled = abs(self._covariance - before).max(initial=0) <= SETTLED * abs(before).max(initial=0)
@@ -65,7 +70,8 @@ class LQG:
     ) -> tuple[Array, tuple[Any, ...]]:
         operators, observations = self.scheme.operators, np.atleast_2d(observation)
         sensors = operators.sensor_matrix
-        expected = len(self.mean_start) if sensors is None else sensors.shape[0]
+        readings = len(operators.observed.coordinates)
+        expected = readings + operators.depends_on_time
         if observations.shape[1:] != (expected,):
             raise ValueError(
                 f"this filter reads {expected} values, not an observation of shape {np.shape(observation)}"
@@ -74,7 +80,7 @@ class LQG:
         controls, steps, predictions = [], [], []
         for row, (seen, restart) in enumerate(zip(observations, restarts, strict=True)):
             k, predicted = (0, self.mean_start) if restart else (state[0][row], state[1][row])
-            surprise = seen - (predicted if sensors is None else sensors @ predicted)
+            surprise = seen[:readings] - (predicted if sensors is None else sensors @ predicted)
             estimate = predicted + self.gains.correction(k, surprise)
             wanted = self.feedback.control(estimate) + (0 if self.inputs is None else self.inputs[k])
             controls.append(np.clip(wanted, operators.low, operators.high))

@@ -9,17 +9,16 @@ from scipy.linalg import block_diag
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.doubling import solve_continuous, solve_discrete
-from pde_envs.optimal.subspace import linear_step
+from pde_envs.optimal.subspace import inner_product, linear_step
 from pde_envs.problem import Array
 
 DISCOUNT = 0.99999  # a step
-MAX_DENSE_NODES = 2500
 
 
 def discrete_feedback(scheme: Scheme, discount: float, subspace: Array | None = None) -> LinearFeedback:
     """The optimal feedback for the time-stepped system.
 
-    :param subspace: A basis, orthonormal in L², on which to solve. The feedback is then optimal there alone.
+    :param subspace: A basis, orthonormal in `inner_product`, on which to solve. The feedback is optimal there alone.
     """
     operators = scheme.operators
     no_control = np.zeros(len(operators.low))
@@ -28,7 +27,7 @@ def discrete_feedback(scheme: Scheme, discount: float, subspace: Array | None = 
         basis = projection = sparse.eye_array(len(operators.target))
         advanced = step.advance(basis.toarray())
     else:
-        basis, projection = subspace, (operators.gram @ subspace).T
+        basis, projection = subspace, (inner_product(scheme) @ subspace).T
         advanced = step.advance(basis)
 
     a = block_diag(projection @ advanced, 1)

@@ -11,10 +11,10 @@ from pde_envs.errors import SolverError
 from pde_envs.optimal.adjoint import Shooting, best_rate_limited
 from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
 from pde_envs.optimal.kalman import LQG, KalmanGains
-from pde_envs.optimal.linear_quadratic import DISCOUNT, MAX_DENSE_NODES, continuous_feedback, discrete_feedback
+from pde_envs.optimal.linear_quadratic import DISCOUNT, continuous_feedback, discrete_feedback
 from pde_envs.optimal.memory import kept_for, remembered
 from pde_envs.optimal.search import Search
-from pde_envs.optimal.subspace import reachable_basis
+from pde_envs.optimal.subspace import MAX_DENSE_NODES, reachable_basis
 from pde_envs.optimal.uncertainty import Starts, noise_spread, starts_of
 from pde_envs.problem import Array
 from pde_envs.problem.checks import finite_array, positive
@@ -109,6 +109,8 @@ def continuous_riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT) ->
     pde = _linear(env, discount)
     if len(pde.state) > MAX_DENSE_NODES:
         raise ValueError(f"continuous_riccati takes up to {MAX_DENSE_NODES} nodes, not {len(pde.state)}: use riccati")
+    if pde.operators.constraints or pde.operators.lifting is not None:
+        raise ValueError("continuous_riccati takes no constraints and no Dirichlet actuators: use riccati")
     return continuous_feedback(pde.scheme, discount)
 
 
@@ -159,7 +161,7 @@ def stabilising_feedback(pde: PDEEnv, starts: Starts) -> LinearFeedback | None:
 def riccati_run(pde: PDEEnv, feedback: LinearFeedback | None, start: Array, steps: int) -> Trajectory | None:
     """The noise-free episode under Riccati feedback, if that is the optimum."""
     operators = pde.operators
-    if operators.nonlinearity is not None or feedback is None:
+    if not operators.is_linear_quadratic or feedback is None:
         return None
     run = Shooting(pde.scheme, start, feedback, clip=False).run(np.zeros((steps, len(operators.low))))
     return run if operators.within_bounds(run.controls) else None
@@ -197,8 +199,11 @@ def _start_of(pde: PDEEnv, start: Array | None) -> Array:
 
 def _linear(env: gym.Env[Any, Any], discount: float) -> PDEEnv:
     pde = pde_of(env)
-    if pde.operators.nonlinearity is not None:
-        raise ValueError("Riccati feedback needs a linear form that does not depend on time: use `optimum(env)`")
+    if not pde.operators.is_linear_quadratic:
+        raise ValueError(
+            "Riccati feedback needs a linear form and a quadratic cost, and nothing that depends on time: "
+            "use `optimum(env)`"
+        )
     if not 0 < discount <= 1:
         raise ValueError(f"discount must lie in (0, 1], not {discount!r}")
     return pde

@@ -12,7 +12,7 @@ from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, Shootin
 from pde_envs.problem import Array
 from pde_envs.trajectory import Trajectory
 
-WORTH_A_TRY = 2.0  # a guess's cost, over the best so far
+WORTH_A_TRY = 1.0  # a guess's excess cost, over the best cost so far
 # Two states are apart if their difference costs more than this share of the plan's mean running cost.
 APART = 0.25
 MOST_TRIES = 3
@@ -32,6 +32,7 @@ class Search:
     def __init__(self, shooting: Shooting, findings: Findings, plan: Trajectory | None = None) -> None:
         self.shooting, self.findings = shooting, findings
         self._operators = shooting.scheme.operators
+        self._has_one_valley = self._operators.nonlinearity is None and self._operators.cost_is_quadratic
         self.plan = plan or self._played(findings.controls)
 
     @classmethod
@@ -95,15 +96,15 @@ class Search:
         return improved(shooting, guess, effort, cost_so_far)
 
     def _try_no_control(self) -> None:
-        if self._operators.nonlinearity is not None:  # a linear problem has only one valley
+        if not self._has_one_valley:
             for guess in _attempts(replace(self.shooting, feedback=None), [np.zeros_like(self.plan.controls)]):
                 self.consider(guess)
 
     def _try_pushes(self) -> None:
         """A plan that has not reached the target may be held back by a barrier."""
-        if self._operators.nonlinearity is None or not self._are_apart(self._end(self.plan), self._operators.target):
+        if self._has_one_valley or not self._are_apart(self._end(self.plan), self._operators.target):
             return
-        pushes, screened = _pushes(self.shooting, len(self.plan.controls), budget=self.plan.cost), []
+        pushes, screened = _pushes(self.shooting, len(self.plan.controls), budget=abs(self.plan.cost)), []
         for inputs in pushes:
             for run in _attempts(self.shooting, [inputs[: self._operators.steps]]):  # T shows where it leads
                 screened.append((run.cost, self._end(run), inputs))
@@ -113,7 +114,7 @@ class Search:
             self.consider(guess)
 
     def _beats_plan(self, run: Trajectory) -> bool:
-        return run.cost < (1 - THOROUGH.tolerance) * self.plan.cost
+        return run.cost < self.plan.cost - THOROUGH.tolerance * abs(self.plan.cost)
 
     def _has_an_edge(self, run: Trajectory) -> bool:
         """It is cheaper until T, or nearer the target at T. A half-trained controller is neither."""
@@ -122,7 +123,7 @@ class Search:
         return bool(is_nearer or run.costs[:steps].sum() < self.plan.costs[:steps].sum())
 
     def _is_promising(self, cost: float, end: Array) -> bool:
-        if self._operators.nonlinearity is None or not cost < WORTH_A_TRY * self.plan.cost:
+        if self._has_one_valley or not cost - self.plan.cost < WORTH_A_TRY * abs(self.plan.cost):
             return False
         return all(self._are_apart(end, other) for other in [self._end(self.plan), *self.findings.visited])
 
@@ -134,11 +135,11 @@ class Search:
 
     def _distances(self, states: Array, other: Array) -> Array:
         """What each difference would cost as a deviation from the target."""
-        cost = self._operators.cost
-        return cost.value(cost.target + states - other, np.zeros(len(self._operators.low)))
+        cost, no_control = self._operators.cost, np.zeros(len(self._operators.low))
+        return abs(cost.value(cost.target + states - other, no_control) - cost.value(cost.target, no_control))
 
     def _are_apart(self, state: Array, other: Array) -> bool:
-        return bool(self._operators.dt * self._distances(state, other) > APART * self.plan.costs.mean())
+        return bool(self._operators.dt * self._distances(state, other) > APART * abs(self.plan.costs.mean()))
 
 
 def _cheapest(plans: Iterator[Trajectory]) -> Trajectory | None:

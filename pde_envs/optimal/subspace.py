@@ -1,23 +1,58 @@
 """The few directions that a linear problem visits, so that a fine mesh needs no dense n × n matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import eigh
 
 from pde_envs.discrete.scheme import LinearStep, Scheme
+from pde_envs.errors import SolverError
+from pde_envs.optimal.memory import remembered
 from pde_envs.problem import Array
 
 SMALLEST_RESPONSE = 1e-6  # outside the basis, relative to the whole response
+UNREACHED = 1e-11  # a component this much smaller than another holds only rounding errors
 LONGEST_TIME = 1e6  # steps; ten times what the discount looks ahead
 STEPS_PER_STAGE = 23
+MOST_WAVE_STAGES, MOST_WAVE_DIRECTIONS = 200, 1000
+MAX_DENSE_NODES = 2500
 
 
 def linear_step(scheme: Scheme) -> LinearStep:
     """The step of a linear problem, or the linearisation of a nonlinear one about its target."""
     operators = scheme.operators
     return scheme.linearise(operators.target, np.zeros(len(operators.low)))
+
+
+def field_sizes(scheme: Scheme) -> dict[str, float]:
+    """Each component's usual share of the response to the start or to a control, whichever is largest.
+
+    Fields have their own units, so what is negligible in one may be all there is of another.
+    """
+
+    def measure() -> dict[str, float]:
+        operators, step = scheme.operators, linear_step(scheme)
+        block = np.column_stack([operators.initial_state, step.drive])
+        starts = [entries.start for entries in operators.layout.slices.values()]
+        shares = []
+        for _ in range(max(operators.steps, STEPS_PER_STAGE)):
+            parts = np.add.reduceat(block * (operators.gram @ block), starts)
+            totals = np.maximum(parts.sum(axis=0), 1e-300)
+            shares.append(parts / totals)
+            block = step.advance(block / totals**0.5)
+        sizes = np.sqrt(np.median(shares, axis=0).max(axis=1))
+        return dict(zip(operators.components, np.where(sizes > UNREACHED, sizes, 1).tolist(), strict=True))
+
+    components = scheme.operators.components
+    return remembered(scheme, "sizes", measure) if len(components) > 1 else dict.fromkeys(components, 1.0)
+
+
+def inner_product(scheme: Scheme) -> sparse.csr_array:
+    """That of L², with each component in units of its size."""
+    operators = scheme.operators
+    return sparse.diags_array(operators.layout.per_entry(field_sizes(scheme)) ** -2) @ operators.gram
 
 
 def reachable_basis(scheme: Scheme, starts: Array) -> Array:
@@ -27,15 +62,41 @@ def reachable_basis(scheme: Scheme, starts: Array) -> Array:
 
 
 def visited_basis(scheme: Scheme, seeds: Array, spacing: float = 1.25) -> Array:
-    """A basis, orthonormal in L², for the free responses to the columns of `seeds`.
+    """A basis, orthonormal in `inner_product`, for the free responses to the columns of `seeds`.
 
     :param spacing: The factor between the times at which a response is sampled.
     """
-    if not seeds.any():  # LAPACK's banded solver corrupts memory on no columns
+    if not seeds.any():
         return seeds[:, :0]
-    gram = scheme.operators.gram
+    operators, gram = scheme.operators, inner_product(scheme)
+    if operators.order == 1 and len(operators.components) == 1:
+        return _sampled(seeds, gram, _stages(scheme), spacing)[0]
+
+    # A wave does not slow down as diffusion does, so every step is sampled until nothing new comes.
+    step = linear_step(scheme)
+    basis, is_complete = _sampled(
+        seeds, gram, [(step, np.zeros(STEPS_PER_STAGE))] * MOST_WAVE_STAGES, spacing, MOST_WAVE_DIRECTIONS
+    )
+    if is_complete and not _has_false_growth(step, basis, gram):
+        return basis
+    if len(seeds) > MAX_DENSE_NODES:
+        raise SolverError(
+            f"the Riccati equation of this problem has no small subspace, and its {len(seeds):,} nodes are more than "
+            f"{MAX_DENSE_NODES:,}: use a coarser mesh, or `optimum(env)`"
+        )
+    return np.linalg.inv(np.linalg.cholesky(gram.toarray())).T
+
+
+def _sampled(
+    seeds: Array,
+    gram: sparse.csr_array,
+    stages: Iterable[tuple[LinearStep, Array]],
+    spacing: float,
+    most: float = np.inf,
+) -> tuple[Array, bool]:
+    """The basis, and whether a whole stage has added nothing to it."""
     block, basis, next_sample = seeds[:, seeds.any(axis=0)], seeds[:, :0], 0.0
-    for step, times in _stages(scheme):
+    for step, times in stages:
         known = basis.shape[1]
         for time in times:
             block = block / np.maximum(np.sqrt((block * (gram @ block)).sum(axis=0)), 1e-150)
@@ -48,9 +109,18 @@ def visited_basis(scheme: Scheme, seeds: Array, spacing: float = 1.25) -> Array:
                     new = new @ (directions[:, kept] / np.sqrt(squares[kept]))
                 basis = np.hstack([basis, new])
             block = step.advance(block)
-        if basis.shape[1] == known:
+        if not known < basis.shape[1] <= most:
             break
-    return basis
+    return basis, basis.shape[1] == known
+
+
+def _has_false_growth(step: LinearStep, basis: Array, gram: sparse.csr_array) -> bool:
+    """Projection can make a wave's mode grow. Riccati feedback would then fight what the problem does not have."""
+    advanced = step.advance(basis)
+    factors, modes = np.linalg.eig(basis.T @ (gram @ advanced))
+    grows = abs(factors) > 1 + 1e-6
+    errors = advanced @ modes[:, grows] - basis @ modes[:, grows] * factors[grows]
+    return bool((np.sqrt(abs(errors.conj() * (gram @ errors)).sum(axis=0)) > 0.1 * (abs(factors[grows]) - 1)).any())
 
 
 def _stages(scheme: Scheme) -> Iterator[tuple[LinearStep, Array]]:
@@ -61,7 +131,7 @@ def _stages(scheme: Scheme) -> Iterator[tuple[LinearStep, Array]]:
     operators = scheme.operators
     elapsed = float(max(2 * operators.steps, STEPS_PER_STAGE))
     yield linear_step(scheme), np.arange(elapsed)
-    while operators.nonlinearity is None and elapsed < LONGEST_TIME:
+    while operators.nonlinearity is None and not operators.depends_on_time and elapsed < LONGEST_TIME:
         length = 3 * elapsed / STEPS_PER_STAGE
         longer = Scheme(replace(operators, dt=length * operators.dt, horizon=length * operators.dt))
         yield linear_step(longer), elapsed + length * np.arange(STEPS_PER_STAGE)

@@ -30,12 +30,12 @@ class Starts:
 
 
 def has_random_start(pde: PDEEnv) -> bool:
-    return pde._random_start or pde.operators.sampler is not None
+    return pde.random_start or pde.operators.sampler is not None
 
 
 def starts_of(pde: PDEEnv) -> Starts:
     if not has_random_start(pde):
-        return Starts.known(pde.operators.initial_state)
+        return Starts.known(pde.random_fields.standard_start)
     return remembered(pde.scheme, "starts", lambda: _sampled_starts(pde))
 
 
@@ -43,7 +43,7 @@ def noise_spread(pde: PDEEnv) -> Array:
     """A factor of the covariance of the noise that joins the state before each step."""
     if not pde.operators.process_noise:
         return np.zeros((len(pde.state), 0))
-    return pde.operators.process_noise * pde.dt**0.5 * pde._fields._modes.T
+    return pde.random_fields.noise_modes.T
 
 
 def _sampled_starts(pde: PDEEnv) -> Starts:

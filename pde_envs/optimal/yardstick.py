@@ -26,14 +26,13 @@ class Yardstick:
     def __init__(self, env: gym.Env[Any, Any], start: Array, steps: int) -> None:
         self.pde = pde = pde_of(env)
         operators, self.steps = pde.operators, steps
-        self.filters = operators.nonlinearity is None and (
-            operators.sensors is not None or operators.measurement_noise > 0
-        )
+        misreads = bool(operators.measurement_deviations.any())
+        self.filters = operators.nonlinearity is None and (operators.sensors is not None or misreads)
         # A filter is the best only on average over the starts, so that is how it must be met.
         starts_vary = self.filters and has_random_start(pde)
-        self.start = None if starts_vary or np.array_equal(start, operators.initial_state) else start
+        self.start = None if starts_vary or np.array_equal(start, pde.random_fields.standard_start) else start
         self.is_random = bool(operators.process_noise or starts_vary)
-        self.needs_draws = self.is_random or operators.measurement_noise > 0
+        self.needs_draws = self.is_random or misreads
 
         self._starts = starts_of(pde) if starts_vary else Starts.known(start)
         self.feedback = stabilising_feedback(pde, self._starts)

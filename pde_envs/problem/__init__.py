@@ -1,7 +1,25 @@
 """What a user states. Plain data, which imports nothing else of this package and needs no DOLFINx."""
 
 from pde_envs.problem.checks import Array
+from pde_envs.problem.devices import Average, Dirichlet, Flux, Point, Source
 from pde_envs.problem.domain import Grid, MeshFile, Place, box_limits, check_node_count
-from pde_envs.problem.statement import Cost, Flux, Problem, Sampler
+from pde_envs.problem.fields import Field
+from pde_envs.problem.statement import Cost, Problem, Sampler
 
-__all__ = ["Array", "Cost", "Flux", "Grid", "MeshFile", "Place", "Problem", "Sampler", "box_limits", "check_node_count"]
+__all__ = [
+    "Array",
+    "Average",
+    "Cost",
+    "Dirichlet",
+    "Field",
+    "Flux",
+    "Grid",
+    "MeshFile",
+    "Place",
+    "Point",
+    "Problem",
+    "Sampler",
+    "Source",
+    "box_limits",
+    "check_node_count",
+]

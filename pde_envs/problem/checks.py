@@ -26,9 +26,16 @@ def finite_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -
         raise ValueError(f"{name} must be an array of numbers: {error}") from error
     if shape is not None and array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:  # every action passes here, and `all` is slower
         raise ValueError(f"{name} contains NaN or infinity")
     return array
+
+
+def position(name: str, x: Any, axes: int) -> Array:
+    point = np.atleast_1d(finite_array(name, x))
+    if point.shape != (axes,):
+        raise ValueError(f"{name} must be a point with {axes} coordinates, not {x!r}")
+    return point
 
 
 def whole_steps(horizon: float, dt: float) -> int:

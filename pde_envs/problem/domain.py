@@ -36,10 +36,12 @@ class Grid:
     """An interval, rectangle or box, cut into simplices.
 
     Its sides carry the tags "left", "right" (x₁), "bottom", "top" (x₂), "back" and "front" (x₃), numbered 1 to 6.
+    `periodic`, one flag or one per axis, joins opposite sides, which then have no tags.
     """
 
     extent: Box
     cells: int | Sequence[int]
+    periodic: bool | Sequence[bool] = False
 
     def __post_init__(self) -> None:
         if (np.diff(self.limits) == 0).any():
@@ -47,6 +49,11 @@ class Grid:
         counts = self.cells_per_axis
         if len(counts) != len(self.limits) or not all(isinstance(n, Integral) and int(n) >= 2 for n in counts):
             raise ValueError(f"cells must be a whole number of at least 2, or one per axis, not {self.cells!r}")
+        flags = self.periodic_axes
+        if len(flags) != len(counts) or not all(isinstance(flag, (bool, np.bool_)) for flag in flags):
+            raise ValueError(f"periodic must be True, False, or one of them per axis, not {self.periodic!r}")
+        if any(flag and count < 3 for flag, count in zip(flags, counts, strict=True)):
+            raise ValueError(f"a periodic axis needs at least 3 cells, not {self.cells!r}")
 
     @property
     def limits(self) -> Array:
@@ -54,7 +61,14 @@ class Grid:
 
     @property
     def cells_per_axis(self) -> tuple[Any, ...]:
-        return tuple(self.cells) if isinstance(self.cells, (list, tuple)) else (self.cells,) * len(self.limits)
+        return self._per_axis(self.cells)
+
+    @property
+    def periodic_axes(self) -> tuple[Any, ...]:
+        return self._per_axis(self.periodic)
+
+    def _per_axis(self, value: Any) -> tuple[Any, ...]:
+        return tuple(value) if isinstance(value, (list, tuple)) else (value,) * len(self.limits)
 
 
 @dataclass(frozen=True)

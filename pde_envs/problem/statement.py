@@ -9,80 +9,96 @@ from typing import Any
 import numpy as np
 
 from pde_envs.problem.checks import Array, finite_array, positive, whole_steps
+from pde_envs.problem.devices import Actuator
 from pde_envs.problem.domain import Grid, MeshFile, Place, check_node_count
+from pde_envs.problem.fields import ByField, Field, Value, check_degree
 
-# A number, or a function of the points x with shape (3, n), as in DOLFINx's `interpolate`.
-Field = float | Callable[[Array], Any]
 Sampler = Callable[[Array, np.random.Generator], Any]
-
-
-@dataclass(frozen=True)
-class Flux:
-    """An actuator that feeds its control in through a part of the boundary."""
-
-    where: Place
 
 
 @dataclass(frozen=True)
 class Cost:
     """The running cost `state·‖y − target‖² + gradient·‖∇(y − target)‖² + Σ control_i·u_i²`.
 
-    The norms are L² norms over `region`, by default the whole domain.
+    The norms are L² norms over `region`, by default the whole domain. `state` and `gradient` are numbers or functions
+    of x, and `target` may be a function of `(x, t)`. With several fields, all three go by name; one weight counts for
+    every field that has a time derivative. `functional(y, w)` returns a further cost, as a UFL integral.
     """
 
-    state: float = 1.0
-    gradient: float = 0.0
+    state: ByField = 1.0
+    gradient: ByField = 0.0
     control: float | Sequence[float] = 0.01
-    target: Field = 0.0
+    target: ByField = 0.0
     region: Place | None = None
+    functional: Callable[[Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
-        weights = [positive(f"the cost's {name}", getattr(self, name), or_zero=True) for name in ("state", "gradient")]
-        if not any(weights):
-            raise ValueError("the cost needs a positive weight on the state or on its gradient")
+        weights = [
+            callable(weight) or positive(f"the cost's {name}", weight, or_zero=True)
+            for name, given in (("state", self.state), ("gradient", self.gradient))
+            for weight in (given.values() if isinstance(given, Mapping) else [given])
+        ]
+        if not any(weights) and self.functional is None:
+            raise ValueError("the cost needs a positive weight on the state or on its gradient, or a functional")
         if (finite_array("the cost's control", self.control) <= 0).any():
             raise ValueError(f"the cost's control weight must be positive, not {self.control!r}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Problem:
-    """Steer `∫ y_t v dx + form(y, v, w) = Σ u_i ∫ b_i v`, for all test functions `v`, at the lowest cost.
+    """Steer `mass(y_t, v, w) + form(y, v, w) = Σ u_i ∫ b_i v`, for all test functions `v`, at the lowest cost.
 
     :param mesh: A `Grid`; a `MeshFile` or its path; a DOLFINx mesh, alone or in a tuple followed by its mesh tags.
     :param form: The spatial operator as a UFL form, with its source, Neumann and Robin terms.
         `w` holds `x`, `t`, `nu`, `mesh`, and `tags`, which maps the name of a tag to its number.
-    :param actuators: The shapes `b_i`: boxes, cell tags, functions of x, or `Flux` of a boundary part.
+    :param fields: Named unknowns, in place of one scalar. `y` and `v` are then tuples in this order, and `dirichlet`,
+        `initial_state`, what `sampler` returns and the cost go by name.
+    :param mass: The form under the time derivative, by default `y·v dx` for every field. A field that it leaves out
+        is a constraint.
+    :param actuators: The shapes `b_i` as boxes, cell tags or functions of x; `Source`, `Flux`, `Point`, `Dirichlet`.
     :param bounds: A limit on each `|u_i|`, or `(low, high)`, each a number or one per actuator.
     :param initial_state: The standard start, a number or a function of x.
     :param sampler: `sampler(x, rng)` draws the start of each episode, in place of the standard start.
     :param dirichlet: The state's value on the whole boundary, or a mapping from boundary parts to values.
+        A value may be a function of `(x, t)`.
     :param nu: A coefficient that `gym.make(..., nu=...)` may change.
     :param degree: 1 or 2, for P1 or P2 elements.
-    :param sensors: The points at which the state is observed; by default, every node.
+    :param order: In time, 1 or 2. By default 1, or 2 with `fields`.
+    :param substeps: The solver's steps in each `dt`.
+    :param sensors: Positions, `Point`s and `Average`s, at which the state is observed; by default, every node.
     :param process_noise: σ in the smooth random field `σ √dt ξ` that joins the state at each step.
     :param measurement_noise: The standard deviation of the error in each observed value.
     """
 
     mesh: Any
     form: Callable[[Any, Any, Any], Any]
-    actuators: Sequence[Place | Flux]
+    fields: Mapping[str, Field] | None = None
+    mass: Callable[[Any, Any, Any], Any] | None = None
+    actuators: Sequence[Actuator]
     bounds: float | tuple[Any, Any]
     horizon: float
     dt: float = 0.01
     cost: Cost = field(default_factory=Cost)
-    initial_state: Field = 0.0
+    initial_state: ByField = 0.0
     sampler: Sampler | None = None
-    dirichlet: Field | Mapping[Any, Field] | None = None
+    dirichlet: Value | Mapping[Any, Any] | None = None
     nu: float | None = None
     degree: int = 1
+    order: int | None = None
+    substeps: int = 1
     sensors: Any = None
-    process_noise: float = 0.0
-    measurement_noise: float = 0.0
+    process_noise: float | Mapping[str, float] = 0.0
+    measurement_noise: float | Mapping[str, float] = 0.0
 
     def __post_init__(self) -> None:
         whole_steps(self.horizon, self.dt)
-        if self.degree not in (1, 2):
-            raise ValueError(f"degree must be 1 or 2, not {self.degree!r}")
+        check_degree(self.degree)
+        if self.fields is not None and not (
+            isinstance(self.fields, Mapping)
+            and self.fields
+            and all(str(name).isidentifier() and isinstance(each, Field) for name, each in self.fields.items())
+        ):
+            raise ValueError(f"fields must map names to a Field, as {{'y': Field()}} does, not {self.fields!r}")
         if self.nu is not None:
             positive("nu", self.nu)
         if not isinstance(self.actuators, (list, tuple, np.ndarray)) or len(self.actuators) == 0:
@@ -94,8 +110,17 @@ class Problem:
             object.__setattr__(self, "mesh", MeshFile(*files))
         if isinstance(self.mesh, Grid):
             counts = self.mesh.cells_per_axis
-            nodes = np.prod([self.degree * int(n) + 1 for n in counts], dtype=object)
+            degrees = self.component_degrees(len(counts)).values()
+            nodes = sum(np.prod([degree * int(n) + 1 for n in counts], dtype=object) for degree in degrees)
             check_node_count(nodes, len(counts), f"cells={self.mesh.cells}")
+
+    def component_degrees(self, dimension: int) -> dict[str, int]:
+        """For each scalar field, and for "u[0]", "u[1]" and so on of a vector u."""
+        return {
+            component: each.degree or self.degree
+            for name, each in (self.fields or {"y": Field()}).items()
+            for component in ([f"{name}[{axis}]" for axis in range(dimension)] if each.vector else [name])
+        }
 
     def varied(self, cells: int | None = None, **changes: Any) -> "Problem":
         """The same problem with other `cells`, `nu`, `actuators` or `sensors`."""

@@ -13,7 +13,7 @@ from PIL import Image
 
 from pde_envs import Trajectory
 from pde_envs.problem import Array
-from pde_envs.rendering import COLOURS, Surface
+from pde_envs.rendering import COLOURS, Surface, label
 from sb3_hjdqn.experiments.scoring import Curve
 
 WIDTH = 11.0
@@ -49,59 +49,85 @@ def _panel_per_control(count: int) -> tuple[Figure, Any]:
     return figure, axes.ravel()[:count]
 
 
-def _limit(runs: Runs) -> float:
-    return max(max(run.states.max(), -run.states.min()) for run in runs.values()) or 1.0
+def _limits(runs: Runs) -> dict[str, float]:
+    """Each component has one colour scale for all runs."""
+    slices = next(iter(runs.values())).operators.layout.slices
+    return {
+        name: max(max(run.states[:, entries].max(), -run.states[:, entries].min()) for run in runs.values()) or 1.0
+        for name, entries in slices.items()
+    }
 
 
-def _at(run: Trajectory, step: int) -> Array:
+def _at(run: Trajectory, step: int) -> dict[str, Array]:
     """Blank after a run has blown up."""
-    return run.states[step] if step < len(run.states) else np.zeros_like(run.states[0])
+    return run.operators.on_mesh(run.states[step] if step < len(run.states) else np.zeros_like(run.states[0]))
+
+
+def _colour_bar(image: Any, axes: Any, component: str) -> None:
+    image.figure.colorbar(image, ax=axes, label="state $y$" if component == "y" else label(component))
 
 
 def states(runs: Runs) -> Figure:
-    """Space-time plots in 1D, snapshots otherwise, on one colour scale."""
-    operators, limit = next(iter(runs.values())).operators, _limit(runs)
-    steps = max(len(run.costs) for run in runs.values())
-    if operators.cell_type == "interval":
-        figure, axes = panels(1, len(runs), 3.2, sharex=True, sharey=True)
-        x, thinned = operators.coordinates[:, 0], slice(None, None, 1 + len(operators.coordinates) // 800)
-        for panel, (name, run) in zip(axes[0], runs.items(), strict=True):
+    """Space-time plots in 1D and snapshots otherwise, for each component."""
+    is_line = next(iter(runs.values())).operators.cell_type == "interval"
+    return (_space_time if is_line else _snapshots)(runs, max(len(run.costs) for run in runs.values()))
+
+
+def _space_time(runs: Runs, steps: int) -> Figure:
+    operators, limits = next(iter(runs.values())).operators, _limits(runs)
+    figure, axes = panels(len(limits), len(runs), 3.2 if len(limits) == 1 else 2.4, sharex=True, sharey=True)
+    x, thinned = operators.mesh_points[:, 0], slice(None, None, 1 + len(operators.mesh_points) // 800)
+    for row, (component, limit) in zip(axes, limits.items(), strict=True):
+        lowest = min(run.field(component).min() for run in runs.values())
+        # A scale about zero would hide what a temperature in kelvin does.
+        scale = {"cmap": "Reds", "vmin": lowest} if lowest > limit / 4 else {"cmap": COLOURS, "vmin": -limit}
+        for panel, run in zip(row, runs.values(), strict=True):
             every = 1 + len(run.states) // 800
-            values = run.states[::every, thinned].T
-            image = panel.pcolormesh(run.times[::every], x[thinned], values, cmap=COLOURS, vmin=-limit, vmax=limit)
-            panel.set(title=f"{name}: J = {run.cost:.5g}", xlabel="time $t$", xlim=(0, steps * operators.dt))
-        axes[0, 0].set_ylabel("position $x$")
-    else:
-        snapshots, surface = [0, steps // 10, steps // 4, steps // 2, steps], Surface(operators)
-        figure, axes = panels(len(runs), len(snapshots), 2.15 * min(surface.aspect, 1) ** 0.6, sharex=True, sharey=True)
-        for row, (name, run) in zip(axes, runs.items(), strict=True):
+            values = operators.on_mesh(run.states[::every])[component][:, thinned].T
+            image = panel.pcolormesh(run.times[::every], x[thinned], values, vmax=limit, **scale)
+        row[0].set_ylabel("position $x$")
+        _colour_bar(image, row, component)
+    for top, bottom, (name, run) in zip(axes[0], axes[-1], runs.items(), strict=True):
+        top.set_title(f"{name}: J = {run.cost:.5g}")
+        bottom.set(xlabel="time $t$", xlim=(0, steps * operators.dt))
+    return figure
+
+
+def _snapshots(runs: Runs, steps: int) -> Figure:
+    operators, limits = next(iter(runs.values())).operators, _limits(runs)
+    snapshots, surface = [0, steps // 10, steps // 4, steps // 2, steps], Surface(operators)
+    height = 2.15 * min(surface.aspect, 1) ** 0.6
+    figure, axes = panels(len(limits) * len(runs), len(snapshots), height, sharex=True, sharey=True)
+    for rows, (component, limit) in zip(np.split(axes, len(limits)), limits.items(), strict=True):
+        for row, (name, run) in zip(rows, runs.items(), strict=True):
             for panel, step in zip(row, snapshots, strict=True):
-                image = surface.draw(panel, _at(run, step), limit)
+                image = surface.draw(panel, _at(run, step)[component], limit)
                 panel.set_title(f"{name}, t = {step * operators.dt:.3g}", fontsize=10)
                 panel.label_outer()
-    figure.colorbar(image, ax=axes, label="state $y$")
+        _colour_bar(image, rows, component)
     return figure
 
 
 def animation(runs: Runs) -> bytes:
-    """The runs of a 2D or 3D problem side by side, as a GIF."""
-    operators, limit = next(iter(runs.values())).operators, _limit(runs)
-    figure, axes = panels(1, len(runs), 3.3, sharey=True)
-    canvas, surface, images, frames = FigureCanvasAgg(figure), Surface(operators), [], []
-    for panel, (name, run) in zip(axes[0], runs.items(), strict=True):
-        images.append(surface.draw(panel, run.states[0], limit))
-        panel.set_title(name)
-        panel.label_outer()
-    figure.colorbar(images[0], ax=axes, label="state $y$")
+    """The runs of a 2D or 3D problem side by side, with a row for each component, as a GIF."""
+    operators, limits = next(iter(runs.values())).operators, _limits(runs)
+    figure, axes = panels(len(limits), len(runs), 3.3, sharey=True)
+    canvas, surface, images, frames = FigureCanvasAgg(figure), Surface(operators), {}, []
+    for row, (component, limit) in zip(axes, limits.items(), strict=True):
+        for panel, (name, run) in zip(row, runs.items(), strict=True):
+            images[name, component] = surface.draw(panel, _at(run, 0)[component], limit)
+            panel.set_title(name)
+            panel.label_outer()
+        _colour_bar(images[name, component], row, component)
     clock = figure.suptitle("t = 0")
-    for artist in (*images, clock):
+    for artist in (*images.values(), clock):
         artist.set_animated(True)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
     for step in np.linspace(0, max(len(run.costs) for run in runs.values()), FRAMES).round().astype(int):
         canvas.restore_region(background)
-        for image, run in zip(images, runs.values(), strict=True):
-            surface.update(image, _at(run, step))
+        for (name, component), image in images.items():
+            surface.update(image, _at(runs[name], step)[component])
             figure.draw_artist(image)
         clock.set_text(f"t = {step * operators.dt:.3g}")
         figure.draw_artist(clock)
@@ -116,15 +142,25 @@ def animation(runs: Runs) -> bytes:
     return stream.getvalue()
 
 
-def norms_and_costs(series: Mapping[str, tuple[Array, Array]], dt: float, marks: list[float]) -> Figure:
-    """`series` holds each run's state norms and step costs; `marks` are times to draw a line at."""
-    figure, ((norm_panel, cost_panel),) = panels(1, 2, 3.2)
+def norms_by_field(run: Trajectory) -> dict[str, Array]:
+    return {field: run.norms(field) for field in run.operators.layout.fields}
+
+
+def norms_and_costs(series: Mapping[str, tuple[Mapping[str, Array], Array]], dt: float, marks: list[float]) -> Figure:
+    """`series` holds each run's norms by field and its step costs; `marks` are times to draw a line at."""
+    fields = list(next(iter(series.values()))[0])
+    figure, axes = panels(len(fields), 2, 3.2 if len(fields) == 1 else 2.4)
+    norm_panels, cost_panel = axes[:, 0], axes[0, 1]
+    for unused in axes[1:, 1]:
+        unused.remove()
+    cost_panel.set_subplotspec(cost_panel.get_gridspec()[:, 1])
     for name, (norms, costs) in series.items():
-        norm_panel.plot(dt * np.arange(len(norms)), norms, label=name, **LINES[name])
+        for field, panel in zip(fields, norm_panels, strict=True):
+            panel.plot(dt * np.arange(len(norms[field])), norms[field], label=name, **LINES[name])
+            panel.set(xlabel="time $t$", ylabel=f"$L^2$ norm of {label(field)}")
         cost_panel.plot(dt * np.arange(1, len(costs) + 1), costs.cumsum(), **LINES[name])
-    norm_panel.set(xlabel="time $t$", ylabel=r"state norm $\|y(t)\|_{L^2}$")
     cost_panel.set(xlabel="time $t$", ylabel="cost up to $t$")
-    for panel in (norm_panel, cost_panel):
+    for panel in (*norm_panels, cost_panel):
         for time in marks:
             panel.axvline(time, color="0.85", zorder=0)
         ends = [line.get_ydata()[-1] for line in panel.lines[: len(series)] if len(line.get_ydata())]
@@ -132,7 +168,7 @@ def norms_and_costs(series: Mapping[str, tuple[Array, Array]], dt: float, marks:
             highest = max(np.max(line.get_ydata(), initial=0) for line in panel.lines[: len(series)])
             panel.set_yscale("log")
             panel.set_ylim(max(panel.get_ylim()[0], 1e-6 * highest), 2 * highest)
-    norm_panel.legend()
+    norm_panels[0].legend()
     return figure
 
 

@@ -19,6 +19,7 @@ from sb3_hjdqn.experiments.report import figures
 from sb3_hjdqn.experiments.report.q_function import hold_of, q_slices
 from sb3_hjdqn.experiments.report.rate_limit import rate_limited_cost
 from sb3_hjdqn.experiments.scoring.curve import Curve
+from sb3_hjdqn.experiments.scoring.measures import field_errors
 from sb3_hjdqn.experiments.scoring.trial import EVALUATION_SEED, FEW_DRAWS, Trial
 
 TEMPLATES = Environment(loader=PackageLoader("sb3_hjdqn.experiments"), autoescape=True)
@@ -48,7 +49,7 @@ def report(
 
     def keep(name: str, run: Trajectory) -> None:
         """On a fine mesh, four horizons of states take a gigabyte."""
-        series[name], runs[name] = (run.norms(), run.costs), run.first(steps)
+        series[name], runs[name] = (figures.norms_by_field(run), run.costs), run.first(steps)
         if operators.cell_type == "interval" and name != "Uncontrolled" and horizons > 1:
             long_runs[name] = run
 
@@ -77,7 +78,9 @@ def report(
     marks = [n * steps * pde.dt for n in (1, 2, 4)]
     drawn = {
         "states": figures.states(runs),
-        "norms": figures.norms_and_costs({name: (run.norms(), run.costs) for name, run in runs.items()}, pde.dt, []),
+        "norms": figures.norms_and_costs(
+            {name: (figures.norms_by_field(run), run.costs) for name, run in runs.items()}, pde.dt, []
+        ),
         "controls": figures.controls({name: runs[name] for name in ("Learned", "Optimal")}),
         "training": figures.training(curve) if curve else None,
         "continued": figures.norms_and_costs(series, pde.dt, marks) if horizons > 1 else None,
@@ -85,10 +88,11 @@ def report(
         "q": figures.q_function(slices) if slices else None,
     }
     page = TEMPLATES.get_template("report.html").render(
-        title=title or f"{type(model).__name__} on {pde.spec.id if pde.spec else 'a PDE'}",
+        title=title or f"{type(model).__name__} on {pde.spec.id}",
         metrics=metrics,
         operators=operators,
         yardstick=yardstick,
+        field_errors=field_errors(runs["Learned"], runs["Optimal"]),
         images={name: figures.png(figure) for name, figure in drawn.items() if figure is not None},
         animation=None if operators.cell_type == "interval" else figures.animation(runs),
         blew_up={name: len(costs) * pde.dt for name, (_, costs) in series.items() if len(costs) < horizons * steps},

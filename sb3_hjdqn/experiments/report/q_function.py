@@ -25,7 +25,7 @@ def q_slices(trial: Trial, optimal: Trajectory) -> list[list[QSlice]] | None:
     same_actions = trial.env.action_space == pde_of(trial.env).action_space
     if not (isinstance(model, HJDQN) or hasattr(model, "critic")) or not same_actions:
         return None
-    if operators.sensors is not None or operators.measurement_noise:
+    if operators.sensors is not None or operators.measurement_deviations.any():
         return None
     slices: list[list[QSlice]] = [[] for _ in operators.low]
     for step in (0, len(optimal.costs) // 4):

@@ -47,10 +47,11 @@ class Outcome(NamedTuple):
 def cost_figures(outcomes: list[Outcome]) -> dict[str, float]:
     table = np.array(outcomes)
     mean = Outcome(*table.mean(axis=0).tolist())
-    cost_ratio, error = ratio(mean.optimal_cost + mean.excess, mean.optimal_cost), 0.0
+    size = abs(mean.optimal_cost)  # a functional may make it negative, and worse must still be above 1
+    cost_ratio, error = ratio(size + mean.excess, size), 0.0
     if len(outcomes) > 1 and math.isfinite(cost_ratio) and mean.optimal_cost:
-        residuals = [each.excess - (cost_ratio - 1) * each.optimal_cost for each in outcomes]
-        error = float(np.std(residuals, ddof=1)) / len(outcomes) ** 0.5 / mean.optimal_cost
+        residuals = [each.excess - mean.excess * each.optimal_cost / mean.optimal_cost for each in outcomes]
+        error = float(np.std(residuals, ddof=1)) / len(outcomes) ** 0.5 / size
     return {
         "cost": mean.cost,
         "optimal_cost": mean.optimal_cost,
@@ -60,9 +61,11 @@ def cost_figures(outcomes: list[Outcome]) -> dict[str, float]:
     }
 
 
-def state_figures(run: Trajectory, optimal: Trajectory) -> dict[str, float]:
+def state_figures(run: Trajectory, optimal: Trajectory, entries: slice = slice(None)) -> dict[str, float]:
     def integral(states: Iterable[Array]) -> float:
-        return float(np.trapezoid(np.sqrt([state.dot(state) for state in states]), dx=run.operators.dt))
+        return float(
+            np.trapezoid(np.sqrt([state[entries].dot(state[entries]) for state in states]), dx=run.operators.dt)
+        )
 
     norm, error, reference = math.inf, math.inf, integral(optimal.states)
     if len(run.costs) == len(optimal.costs):
@@ -73,6 +76,13 @@ def state_figures(run: Trajectory, optimal: Trajectory) -> dict[str, float]:
         "state_error": error,
         "relative_state_error": ratio(error, reference),
     }
+
+
+def field_errors(run: Trajectory, optimal: Trajectory) -> dict[str, float]:
+    """The relative state error of each field, where there are several: their units differ."""
+    layout = run.operators.layout
+    errors = {name: state_figures(run, optimal, layout.span(name))["relative_state_error"] for name in layout.fields}
+    return errors if len(errors) > 1 else {}
 
 
 def ratio(value: float, reference: float) -> float:

@@ -1,0 +1,63 @@
+"""The cost."""
+
+from functools import partial
+from typing import Any
+
+import ufl
+from dolfinx import fem
+from scipy import sparse
+
+from pde_envs.assembly.actuators import per_actuator
+from pde_envs.assembly.domain import Domain
+from pde_envs.assembly.equation import functional
+from pde_envs.assembly.space import System
+from pde_envs.discrete.courses import Course
+from pde_envs.discrete.layout import Layout
+from pde_envs.discrete.nodes import nodal_values
+from pde_envs.problem import Array, Problem
+from pde_envs.problem.fields import at_time, takes_time
+
+
+def cost_operators(system: System, problem: Problem, constraints: list[str]) -> dict[str, Any]:
+    """The fields of `Operators`."""
+    cost, domain = problem.cost, system.domain
+    region = None if cost.region is None else domain.cells_in(cost.region, "the cost's region")
+    on_state, on_gradient = (
+        system.layout.levels(f"the cost's {name}", getattr(cost, name), but=constraints)
+        for name in ("state", "gradient")
+    )
+    blocks = []
+    for name, space in system.spaces.items():
+        y, v = space.trial, space.test
+        density = _weight(domain, on_state[name]) * y * v
+        density += _weight(domain, on_gradient[name]) * ufl.dot(ufl.grad(y), ufl.grad(v))
+        is_counted = on_state[name] or on_gradient[name]
+        blocks.append(
+            space.matrix(domain.integral(density, region)) if is_counted else sparse.csr_array((space.size,) * 2)
+        )
+    target = Course(partial(_target, system.layout, cost.target))
+    operators = {
+        "state_cost": sparse.block_diag(blocks, format="csr"),
+        "control_cost": per_actuator("the cost's control weight", cost.control, len(problem.actuators)),
+        "target": target(0.0),
+        "target_course": target if takes_time(cost.target) else None,
+    }
+    if cost.functional is not None:
+        operators["functional"], operators["cost_is_quadratic"] = functional(system, problem)
+    return operators
+
+
+def _weight(domain: Domain, weight: Any) -> Any:
+    """A function of x is interpolated linearly, which keeps it from going below zero."""
+    if not callable(weight):
+        return domain.constant(weight)
+    function = fem.Function(fem.functionspace(domain.mesh, ("Lagrange", 1)))
+    points = function.function_space.tabulate_dof_coordinates()[:, : domain.axes]
+    function.x.array[:] = nodal_values("the cost's weight", weight, points)
+    if function.x.array.min() < 0:
+        raise ValueError(f"the cost's weight is negative at {points[function.x.array.argmin()].tolist()}")
+    return function
+
+
+def _target(layout: Layout, target: Any, time: float) -> Array:
+    return layout.state("the cost's target", at_time(target, time))
