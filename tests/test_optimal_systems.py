@@ -9,7 +9,7 @@ import pytest
 from helpers import diffusion, flow, heat, wave, waves
 from scipy.linalg import solve_discrete_are
 
-from pde_envs import Cost, Dirichlet, Field, Grid, PDEEnv, Point, rollout
+from pde_envs import Cost, Dirichlet, Field, Grid, PDEEnv, Point, Source, rollout
 from pde_envs.optimal import ControlSequence, LinearFeedback, best_sequence, continuous_riccati, lqg, optimum, riccati
 from pde_envs.optimal.adjoint import Shooting
 from sb3_hjdqn.experiments import report, score
@@ -102,6 +102,11 @@ def test_riccati_feedback_is_scipys(kind):
     )
     with pytest.raises(ValueError, match="no constraints and no Dirichlet actuators"):
         continuous_riccati(pde)
+
+
+def test_on_a_string_the_continuous_feedback_is_nearly_the_discrete_one():
+    pde = PDEEnv(wave(cost=ENERGY, actuators=[Source((0.2, 0.5), field="s")]), cells=10)
+    assert rollout(continuous_riccati(pde), pde).cost == pytest.approx(optimum(pde).cost, rel=0.01)
 
 
 def test_the_optimum_of_a_fine_string_is_the_same_in_any_units_and_for_any_horizon():

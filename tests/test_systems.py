@@ -9,7 +9,7 @@ from helpers import diffusion, flow, heat, stokes, wave
 from scipy.linalg import expm
 from scipy.special import j0, jn_zeros
 
-from pde_envs import Average, Cost, Dirichlet, Field, PDEEnv, Point, rollout
+from pde_envs import Average, Cost, Dirichlet, Field, PDEEnv, Point, Source, rollout
 from pde_envs.optimal import ControlSequence
 
 pytestmark = pytest.mark.dolfinx
@@ -156,12 +156,24 @@ def test_a_sampler_and_the_noise_go_by_field():
 
 
 def test_sensors_read_any_field_at_a_point_or_averaged_over_a_place():
-    sensors = [Average([(0, 0.5), (0, 1)], field="p"), (0.3, 0.7), Average("top", field="u[1]", boundary=True)]
+    sensors = [Average([(0, 0.5), (0, 1)], field="p"), (0.3, 0.7), Average("top", field="u[1]")]
     pde = PDEEnv(flow(initial_state={"u": lambda x: (x[1] ** 2, x[0] ** 2)}), sensors=sensors)
     np.testing.assert_allclose(pde.reset()[0], [0.49, 0.09, 1 / 3, -0.25], atol=1e-5)
     fields = pde.observation_layout["fields"]
     assert [field["slice"] for field in fields.values()] == [(0, 1), (1, 3), (3, 4)]
     np.testing.assert_allclose(pde.observation_coordinates, [(0.3, 0.7), (0.3, 0.7), (0.5, 1), (0.25, 0.5)])
+
+
+def test_an_actuator_on_a_vector_pushes_in_its_direction():
+    actuators = [
+        lambda x: (x[0], 0),
+        Source(lambda x: x[0], np.array([3, 4]), total=True),
+        Point((0.4, 0.4), field="u[1]"),
+    ]
+    pde = PDEEnv(flow(actuators=actuators), sensors=[Average([(0, 0), (0, 1)], boundary=True)])
+    forces = pde.operators.layout.field(pde.operators.actuation.T, "u").sum(axis=1)
+    np.testing.assert_allclose(forces, [(0.5, 0), (0.6, 0.8), (0, 1)], atol=1e-12)
+    np.testing.assert_allclose(pde.reset()[0], [1 / 3, 0], atol=1e-7)
 
 
 def test_each_field_is_exported_and_drawn(tmp_path):
@@ -188,6 +200,8 @@ def test_a_mistake_in_a_system_is_named():
         "mass must be linear": wave(mass=lambda y, v, w: y[0] ** 2 * v[0] * dx),
         "x alone": wave(initial_state={"y": lambda x, t: t}),
         "order must be": wave(order=3),
+        "order must be 1 or 2, not 2.0": wave(order=2.0),
+        "shape of actuator 1 .* x alone": wave(actuators=[Source((0, 1), lambda x, t: t)]),
         "substeps must be": wave(substeps=0.5),
         "needs a direction": flow(actuators=[[(0, 1), (0, 1)]]),
         "2 components of a vector": flow(initial_state={"u": (1, 2, 3)}),

@@ -11,6 +11,7 @@ from pde_envs.assembly.space import System
 from pde_envs.discrete.nodes import at_points
 from pde_envs.problem import Array, Average, Dirichlet, Flux, Point, Source
 from pde_envs.problem.checks import finite_array, position
+from pde_envs.problem.fields import takes_time
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,12 @@ def _load(system: System, actuator: Source | Flux, name: str) -> Actuation:
         )
     else:
         # A function may give a vector, so it is taken as the shape.
-        if callable(place) and actuator.shape == 1 and system.layout.is_vector(actuator.field):
+        if (
+            callable(place)
+            and np.isscalar(actuator.shape)
+            and actuator.shape == 1
+            and system.layout.is_vector(actuator.field)
+        ):
             actuator = Source(lambda x: 1, place, field=actuator.field, total=actuator.total)
         cover, mass = domain.shape_of(actuator.where, space.coordinates, name), space.mass
     if not cover.any():
@@ -90,6 +96,8 @@ def _shapes(system: System, actuator: Source | Flux | Dirichlet, cover: Array, n
     """The actuator's shape times `cover`, for each component that it acts on."""
     layout, covered = system.layout, cover != 0
     points, components = layout.points(actuator.field)[covered], layout.components(actuator.field)
+    if takes_time(actuator.shape):
+        raise ValueError(f"the shape of {name} must be a function of x alone, not of (x, t)")
     value = at_points(actuator.shape, points)
     if len(components) > 1 and np.isscalar(value):
         raise ValueError(f"{name} needs a direction: give it a vector as its shape, or field={components[0]!r}")

@@ -48,8 +48,10 @@ def sensor_operators(system: System, sensors: Any) -> dict[str, Any]:
 
 def _average(space: Space, sensor: Average, name: str) -> Reading:
     domain = space.domain
-    entities = domain.facets_in(sensor.where, name) if sensor.boundary else domain.cells_in(sensor.where, name)
-    weights = space.mass_on(entities, facets=sensor.boundary).sum(axis=0)
+    owners = {owner for owner, label in domain.tagged.names if isinstance(sensor.where, str) and label == sensor.where}
+    on_boundary = sensor.boundary or owners == {domain.dimension - 1}
+    entities = domain.facets_in(sensor.where, name) if on_boundary else domain.cells_in(sensor.where, name)
+    weights = space.mass_on(entities, facets=on_boundary).sum(axis=0)
     weights /= weights.sum()
     # Its position is the centroid, taken on the near side of a periodic seam.
     anchor = space.coordinates[weights.argmax()]

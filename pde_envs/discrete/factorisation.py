@@ -34,7 +34,8 @@ class Pattern:
         self._order: Any = slice(None)
         self._places: Any = slice(None)
         widest = WIDEST_STORED_BAND if factorised_once else WIDEST_BAND
-        if self._band > 1:
+        # One field in the order of position is never narrowed enough for stored factors.
+        if self._band > (max(1, nodes // 20) if factorised_once else 1):
             rows, columns = self._narrowed(rows, columns, widest)
         if self._band <= 1 and isinstance(self._order, slice):
             self.size, self.slots = 3 * nodes, (1 + columns - rows) * nodes + np.minimum(rows, columns)

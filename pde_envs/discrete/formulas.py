@@ -36,6 +36,12 @@ class Formula:
         return self * -1
 
 
+def _cube(a: Any) -> Any:
+    result = a * a
+    result *= a  # in place: this is the inner loop of Newton's method
+    return result
+
+
 # Each operation's function, and its partial derivatives as formulas of its result f and its operands.
 OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Sequence[Any]] | None]] = {
     "add": (np.add, lambda f, a, b: (1, 1)),
@@ -44,7 +50,7 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Sequence[Any]] | N
     "divide": (np.divide, lambda f, a, b: (ONE / b, -f / b)),
     "power": (np.power, lambda f, a, b: (b * a ** (b + -1), f * apply("ln", a))),
     "square": (np.square, lambda f, a: (a * 2,)),
-    "cube": (lambda a: a * a * a, lambda f, a: (a**2 * 3,)),
+    "cube": (_cube, lambda f, a: (a**2 * 3,)),
     "sqrt": (np.sqrt, lambda f, a: (number(0.5) / f,)),
     "exp": (np.exp, lambda f, a: (f,)),
     "ln": (np.log, lambda f, a: (ONE / a,)),

@@ -5,18 +5,20 @@ solves with one matrix. It needs no earlier state. Unlike Crank-Nicolson it is L
 in a boundary value does not ring, and constraints hold after every step.
 """
 
+from numbers import Integral
 from typing import Any
 
+MOST_SUBSTEPS = 10_000
 GAMMA = 1 - 0.5**0.5
 # Euler's second solve starts from the first one's change, stretched by this much.
 STRETCH = (1 - GAMMA) / GAMMA
 
 
 def check_stages(order: Any, substeps: Any) -> None:
-    if order not in (1, 2):
+    if not isinstance(order, Integral) or order not in (1, 2):
         raise ValueError(f"order must be 1 or 2, not {order!r}")
-    if isinstance(substeps, bool) or not hasattr(substeps, "__index__") or substeps < 1:
-        raise ValueError(f"substeps must be a whole number of at least 1, not {substeps!r}")
+    if not isinstance(substeps, Integral) or not 1 <= int(substeps) <= MOST_SUBSTEPS:
+        raise ValueError(f"substeps must be a whole number from 1 to {MOST_SUBSTEPS:,}, not {substeps!r}")
 
 
 def stage_ends(order: int, substeps: int) -> list[float]:
