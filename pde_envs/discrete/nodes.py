@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg.blas import dnrm2
+from scipy.linalg.blas import ddot
 
 from pde_envs.problem import Array
 from pde_envs.problem.checks import finite_array
@@ -34,7 +34,8 @@ def grid_shape(points: Array) -> tuple[int, ...] | None:
 
 def norm(values: Array) -> float:
     """The Euclidean norm of all entries, in a fraction of the time that NumPy takes for a short array."""
-    return dnrm2(values.ravel())
+    flat = values.ravel()
+    return ddot(flat, flat) ** 0.5
 
 
 def selection(indices: Indices, size: int) -> sparse.csr_array:
