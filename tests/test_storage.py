@@ -1,6 +1,7 @@
 import resource
 from contextlib import contextmanager
 
+import gymnasium as gym
 import pytest
 
 from sb3_hjdqn import HJDQN, storage
@@ -56,7 +57,11 @@ def test_a_folder_or_an_earlier_file_of_the_same_name_does_not_hide_what_was_sav
 def test_a_save_on_a_full_disk_names_its_file_and_leaves_only_the_earlier_one(model, room, tmp_path):
     path = tmp_path / "model.zip"
     path.write_text("earlier")
-    for save in (model.save, lambda path: storage.write_text(path, "x" * (room + 1))):
+    for save in (
+        model.save,
+        gym.make("PDE-Lin2D-v0").unwrapped.operators.save,
+        lambda path: storage.write_text(path, "x" * (room + 1)),
+    ):
         with pytest.raises(OSError, match=r"File too large: .*model\.zip'"), room_for(room):
             save(path)
         assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"

@@ -8,6 +8,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,9 +47,15 @@ SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
     arrays = _flattened({"format_version": FORMAT_VERSION, **contents})
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_save(os.path.realpath(path), overwrite_part=True) as file:
-        np.savez_compressed(file, **arrays)
+    saver = atomic_save(os.path.realpath(path), overwrite_part=True)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with saver as file:
+            np.savez_compressed(file, **arrays)
+    except OSError as error:
+        with suppress(OSError):  # boltons leaves it when the last flush fails, as on a full disk
+            os.unlink(saver.part_path)
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def read(path: str | os.PathLike[str], build: Callable[[Contents], T]) -> T:
