@@ -104,3 +104,11 @@ def test_edits_to_a_form_that_is_assembled_at_every_step_and_to_the_sensors_are_
     edits = [{}, {"threshold": 50.05}, {"until": 0.465}, {"rate": 1.0001}, {"sensors": [0.3]}, {"sensors": [0.301]}]
     found = [switched(**edit) for edit in edits]
     assert len(set(found)) == len(edits) and switched() == found[0]
+
+
+@pytest.mark.dolfinx
+def test_a_constant_in_a_costs_functional_is_seen():
+    from ufl import dx
+
+    costs = [Cost(functional=lambda y, w, c=c: (y**4 + c * (1 + w.x[0])) * dx) for c in (1, 2)]
+    assert len({fingerprint(PDEEnv(heat(cost=cost))) for cost in costs}) == 2

@@ -31,6 +31,8 @@ def fingerprint(env: gym.Env[Any, Any]) -> str:
     with np.errstate(all="ignore"):
         problem = {name: _plain(_as_data(getattr(operators, name), operators)) for name in names}
     problem |= {"steps": episode_length(env), "starts": [_start(env, seed) for seed in range(STARTS)]}
+    if operators.functional is not None:  # its values above are only its gradient
+        problem["functional at the start"] = _plain(operators.functional.total(operators.initial_state, 0.0))
     return hashlib.sha256(json.dumps(problem, sort_keys=True).encode()).hexdigest()[:16]
 
 
