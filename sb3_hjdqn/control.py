@@ -1,12 +1,20 @@
-"""The control step, written once for acting and for the target. Controls are in the action's own units."""
+"""The control step, written once for acting and for the target, and the controller that takes it.
+
+Controls are in the action's own units.
+"""
+
+from typing import NamedTuple
 
 import torch as th
+from torch import nn
 
-from sb3_hjdqn.q_networks import QNetwork
+from sb3_hjdqn.networks.observer import Observer
+from sb3_hjdqn.networks.q_network import QNetwork
+from sb3_hjdqn.settings import ControlStep
 
 TINY = 1e-30
 ARGMAX_ITERATIONS = 30
-ARGMAX_TOLERANCE = 1e-3  # of the action range
+ARGMAX_TOLERANCE = 1e-3  # of the range of the controls that matter
 
 
 def control_step(
@@ -37,7 +45,7 @@ def within_reach(control: th.Tensor, centre: th.Tensor, reach: th.Tensor) -> th.
 
 def best_control(q_net: QNetwork, features: th.Tensor) -> th.Tensor:
     """argmax_u Q, by control steps from zero. A step that lowers Q is withdrawn and halved."""
-    size = (q_net.high - q_net.low).square().mean().sqrt().item()
+    size = 2 * q_net.span.square().mean().sqrt().item()
     control = q_net.resting_control.expand(len(features), -1)
     value, reach = q_net.forward(features, control), th.full_like(control[:, :1], size / 4)
     for _ in range(ARGMAX_ITERATIONS):
@@ -50,3 +58,47 @@ def best_control(q_net: QNetwork, features: th.Tensor) -> th.Tensor:
         if not moving.any():
             break
     return control
+
+
+class Memory(NamedTuple):
+    """What a controller carries from step to step, with a row for each environment. Zeros start an episode."""
+
+    controls: th.Tensor
+    states: th.Tensor  # at which those controls were applied
+    steps: th.Tensor  # taken in the episode
+
+
+class Controller(nn.Module):
+    """`(observations, memory) → (controls, memory)`, for `predict` and for exploration alike."""
+
+    def __init__(self, observer: Observer, q_net: QNetwork, rule: ControlStep) -> None:
+        super().__init__()
+        self.observer, self.q_net, self.rule = observer, q_net, rule
+
+    def forward(self, observations: th.Tensor, memory: Memory, reach: float) -> tuple[th.Tensor, Memory]:
+        """:param reach: hL, the longest move of the control."""
+        states = self.observe(observations, memory)
+        controls = self.steer(states, memory, reach)
+        return controls, Memory(controls, states, memory.steps + 1)
+
+    def observe(self, observations: th.Tensor, memory: Memory) -> th.Tensor:
+        observer = self.observer
+        if observer.has_memory:
+            return observer.filtered(observations, memory.states, memory.controls, memory.steps)
+        return observer.forward(observations)
+
+    def steer(self, states: th.Tensor, memory: Memory, reach: float) -> th.Tensor:
+        q_net, rule = self.q_net, self.rule
+        features = q_net.encoder.forward(memory.states if rule.gradient_at == "previous" else states)
+        controls = control_step(q_net, features, memory.controls, reach, rule.stop_at_peak)[0]
+        if memory.steps.all():
+            return controls
+        first = q_net.resting_control if rule.first_control == "zero" else self.argmax(states)
+        return th.where(memory.steps[:, None] > 0, controls, first)
+
+    def argmax(self, states: th.Tensor) -> th.Tensor:
+        return best_control(self.q_net, self.q_net.encoder(states))
+
+    def blank_memory(self, count: int, observation_size: int) -> Memory:
+        low, width = self.q_net.low, self.observer.features + self.observer.details or observation_size
+        return Memory(low.new_zeros(count, len(low)), low.new_zeros(count, width), low.new_zeros(count, dtype=th.int64))

@@ -1,50 +1,74 @@
-"""The settings that come from the spaces and the first data, so that one set of defaults serves every problem."""
+"""The settings that follow from the calibration, and when the next one is due. One set serves every problem."""
 
 import math
+from typing import Any
 
 import numpy as np
-import torch as th
-from gymnasium import spaces
 from numpy.typing import NDArray
 
+from sb3_hjdqn.calibration import Calibration, start_gamma
+
 TOTAL_TIMESTEPS = 20_000
-CHANGE_PER_DECISION = 0.075  # of the state's size
-PROBE_HOLD, LONGEST_HOLD = 4, 16
-DECISIONS_AHEAD = 500
-LARGEST_SAMPLE = 512
+FIRST_CALIBRATION = 100  # steps
+HOLDS_AHEAD = 500
+FIRST_SHARE = 1e-3  # of the identified Q, from which Q-learning starts
+WARM_UP_HOLDS, SHORTEST_WARM_UP = 125, 500
+# Q-learning begins once the gap that a linear model leaves, times the steps it has had, reaches the patience.
+SMALLEST_GAP, PATIENCE, PATIENCE_WITH_MEMORY, FEWEST_STEPS = 0.01, 50, 200, 800
+LARGEST_UNSEEN = 0.05
 
 
-def reach(action_space: spaces.Box) -> float:
-    """hL: a quarter of the way from the middle of the action range to a corner. Q then barely feels the limit."""
-    return 0.25 * float(np.linalg.norm(action_space.high.astype(float) - action_space.low)) / 2
+def buffer_size(observation_size: int) -> int:
+    return min(1_000_000, 2**31 // (4 * observation_size))
 
 
-def probe_steps(n_envs: int, learning_starts: int | None) -> int:
-    """The first steps of the warm-up, which measure how fast the state changes."""
-    steps = 100 * min(n_envs, 4)
-    return steps if learning_starts is None else max(1, min(steps, learning_starts))
+def for_environments(steps: int, n_envs: int) -> int:
+    """Parallel environments need more steps in all, to get past their starts."""
+    return steps * min(n_envs, 4)
 
 
-def hold(observations: th.Tensor, steps: th.Tensor) -> int:
-    """The steps in which the state changes noticeably.
+def for_the_start(calibration: Calibration, half_range: NDArray[Any], dt: float) -> dict[str, Any]:
+    """An exact Q needs no hold, and no rate limit: a step may cross the whole range."""
+    gamma = start_gamma(calibration.episode_steps)
+    return {"hold": 1, "gamma": gamma, "lipschitz_constant": 2 * float(np.linalg.norm(half_range)) / dt}
 
-    Over fewer, the control's effect on Q drowns in its error. Over more, the best held control runs ahead of the
-    optimal one, and that costs most where the state is fastest: so a brief transient must count, as it does in a norm.
+
+def for_q_learning(
+    calibration: Calibration, half_range: NDArray[Any], dt: float, hold: int, n_envs: int
+) -> dict[str, Any]:
+    """hL is a quarter of the way to a corner of the controls that matter. Q then barely feels the limit."""
+    span = half_range if calibration.span is None else calibration.span
+    if calibration.model is None:
+        warm_up = calibration.given_up_at + for_environments(max(WARM_UP_HOLDS * hold, SHORTEST_WARM_UP), n_envs)
+    else:  # the single steps so far are of no use for a longer hold
+        warm_up = calibration.steps + for_environments(WARM_UP_HOLDS * hold, n_envs) * (hold > 1)
+    return {
+        "hold": hold,
+        "gamma": 1 - 1 / (HOLDS_AHEAD * hold),
+        "lipschitz_constant": 0.25 * float(np.linalg.norm(span.astype(float))) / dt,
+        "learning_starts": warm_up,
+    }
+
+
+def refit_is_due(calibration: Calibration, identifies: bool, steps: int, remaining: int, n_envs: int) -> bool:
+    """A linear model is fitted whenever the steps have doubled, unless the end is near, and at the end."""
+    last, first = calibration.steps, calibration.given_up_at + for_environments(FIRST_CALIBRATION, n_envs)
+    if not identifies:  # one early calibration finds the hold
+        return last <= calibration.given_up_at and steps >= first
+    return steps >= 1.25 * last if remaining <= 0 else steps >= max(first, 2 * last) and remaining > 0.6 * steps
+
+
+def leaves_something_to_learn(calibration: Calibration, remaining: int, n_envs: int) -> bool:
+    """Whether to end the identification.
+
+    Q-learning keeps the modes, so they must have stopped changing. It needs at least half of a run, or the next one.
     """
-    states, next_states = observations.chunk(2)
-    mean = states.mean(dim=0)
-    if mean.square().sum() > 30**2 * (states - mean).square().sum(dim=1).mean() > 0:
-        states, next_states = states - mean, next_states - mean  # an offset, as with temperatures in kelvin
-    change = ((next_states - states) / steps).double().norm() / next_states.double().norm().clamp_min(1e-30)
-    return math.ceil((CHANGE_PER_DECISION / change).clamp(1, LONGEST_HOLD))
-
-
-def gamma(hold: int) -> float:
-    return 1 - 1 / (DECISIONS_AHEAD * hold)
-
-
-def warm_up_steps(hold: int, n_envs: int) -> int:
-    return max(500, 125 * hold) * min(n_envs, 4)
+    assert calibration.scales is not None
+    steps = calibration.steps / for_environments(1, n_envs)
+    patience = PATIENCE if calibration.scales.kalman is None else PATIENCE_WITH_MEMORY
+    modes_hold = calibration.unseen < LARGEST_UNSEEN or 7 * calibration.steps > remaining or calibration.is_refuted
+    has_time = steps >= FEWEST_STEPS and not 0 < remaining < calibration.steps
+    return modes_hold and has_time and calibration.gap >= max(SMALLEST_GAP, patience / steps)
 
 
 def cosine_decay(progress_remaining: float) -> float:
@@ -55,8 +79,3 @@ def updates(gradient_steps: int | None, steps_collected: int) -> int:
     if gradient_steps is None:
         return (steps_collected + 1) // 2
     return steps_collected if gradient_steps < 0 else gradient_steps
-
-
-def sample_of(size: int) -> NDArray[np.int64]:
-    """Evenly spread indices of the transitions from which scales are measured."""
-    return np.linspace(0, size - 1, min(size, LARGEST_SAMPLE)).round().astype(np.int64)

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.spatial import KDTree
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack
 
-NAMES = ("observation_coordinates", "grid_shape", "actuator_profiles")
+NAMES = ("observation_layout", "observation_coordinates", "grid_shape", "actuator_profiles")
 
 
 def read(env: VecEnv, name: str) -> Any:
@@ -25,7 +23,12 @@ def read_dt(env: VecEnv) -> float | None:
 
 
 def read_geometry(env: VecEnv) -> dict[str, Any]:
-    return {name: value for name in NAMES if (value := read(env, name)) is not None}
+    """Plain data. `frames` is the number of observations that wrappers have stacked one after the other."""
+    frames, wrapper = read(env, "stack_size") or 1, env
+    while isinstance(wrapper, VecEnvWrapper):
+        frames *= wrapper.stacked_obs.n_stack if isinstance(wrapper, VecFrameStack) else 1
+        wrapper = wrapper.venv
+    return {name: value for name in NAMES if (value := read(env, name)) is not None} | {"frames": frames}
 
 
 def check_same_geometry(saved: dict[str, Any], found: dict[str, Any]) -> None:
@@ -35,23 +38,3 @@ def check_same_geometry(saved: dict[str, Any], found: dict[str, Any]) -> None:
         before, now = np.asarray(saved[name]), np.asarray(found[name])
         if before.shape != now.shape or not np.allclose(before, now, rtol=0, atol=1e-6 * np.ptp(before)):
             raise ValueError("the environment observes the state at other points than the model was trained on")
-
-
-def grid_points(shape: tuple[int, ...]) -> NDArray[Any]:
-    """Coordinates for the entries of an array of this shape, the last axis first."""
-    return np.indices(shape).reshape(len(shape), -1)[::-1].T.astype(float)
-
-
-def pooling(points: NDArray[Any], cells_per_axis: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Resampling from scattered points to a regular grid over their bounding box, as (cell, point, weight) triples.
-
-    A cell averages the points within it, or takes the nearest if it has none.
-    """
-    unit = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-300)
-    shape = (cells_per_axis,) * points.shape[1]
-    indices = np.minimum((unit * cells_per_axis + 1e-6).astype(int), cells_per_axis - 1)
-    cells = np.ravel_multi_index(tuple(indices.T[::-1]), shape)
-    empty = np.setdiff1d(np.arange(np.prod(shape)), cells)
-    nearest = KDTree(unit).query((grid_points(shape)[empty] + 0.5) / cells_per_axis)[1]
-    cells, sources = np.r_[cells, empty], np.r_[np.arange(len(points)), nearest]
-    return cells, sources, 1 / np.bincount(cells)[cells]

@@ -2,7 +2,11 @@
 
 import copy
 import math
+import pickle
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,21 +14,25 @@ import torch as th
 from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.save_util import save_to_pkl
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.save_util import load_from_pkl, load_from_zip_file, save_to_pkl
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import ConstantSchedule, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hjdqn import defaults, storage
-from sb3_hjdqn.bellman import Task, bellman_fit
+from sb3_hjdqn import defaults, formats, storage
 from sb3_hjdqn.buffers import HeldReplayBuffer
-from sb3_hjdqn.explorer import Explorer
+from sb3_hjdqn.calibration import Calibration, Limits, calibrate
+from sb3_hjdqn.collecting import CollectingAlgorithm, Stopped
+from sb3_hjdqn.explorer import Explorer, Plan
 from sb3_hjdqn.geometry import check_same_geometry, read_dt, read_geometry
-from sb3_hjdqn.policies import HJDQNPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
+from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
 from sb3_hjdqn.settings import ControlStep, Exploration, Update
+from sb3_hjdqn.trial import Contender, trial_steps
+from sb3_hjdqn.update import Task, bellman_fit, q
 from sb3_hjdqn.validation import check_arguments, check_sb3_options, check_spaces
 
 
@@ -32,14 +40,15 @@ class DivergenceError(ValueError):
     """The loss is no longer finite. A ValueError, so that rl-zoo3's tuner prunes the trial and goes on."""
 
 
-class HJDQN(OffPolicyAlgorithm):
+class HJDQN(CollectingAlgorithm):
     """Q-learning for continuous control without an actor: the control moves by `u + hL ∇uQ/‖∇uQ‖`.
 
-    Arguments left at None come from the spaces, `dt` and the first data; `docs/algorithm.md` has the rules.
+    Q starts as the exact Q of a linear model fitted to the first data, and Q-learning goes on from there if that
+    model leaves something to learn. Arguments left at None come from the data; `docs/algorithm.md` has the rules.
 
     :param policy: "PDECnnPolicy", "MlpPolicy" or "QuadraticPolicy".
-    :param buffer_size: In held transitions. Memory follows those stored.
-    :param learning_starts: The steps of the warm-up, whose data fix the scales.
+    :param buffer_size: In held transitions. By default a million, or as many as take 2 GiB.
+    :param learning_starts: The steps after which the calibration is final and Q-learning begins.
     :param gamma: The discount factor per environment step.
     :param gradient_steps: Updates after each `train_freq`. By default, one for every two environment steps.
     :param action_noise: Replaces the default exploration noise. As in SB3, 1 is half the action range.
@@ -67,7 +76,7 @@ class HJDQN(OffPolicyAlgorithm):
         policy: str | type[HJDQNPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 5e-3,
-        buffer_size: int = 1_000_000,
+        buffer_size: int | None = None,
         learning_starts: int | None = None,
         batch_size: int = 256,
         tau: float = 0.12,
@@ -96,17 +105,22 @@ class HJDQN(OffPolicyAlgorithm):
             check_spaces(env.observation_space, env.action_space)
         elif _init_setup_model:
             raise ValueError("HJDQN needs an environment; only `load` works without one")
-        from_data = {"hold": hold, "gamma": gamma, "learning_starts": learning_starts}
-        self._unsettled = [name for name, value in from_data.items() if value is None]
+        given = {
+            "hold": hold,
+            "gamma": gamma,
+            "learning_starts": learning_starts,
+            "lipschitz_constant": lipschitz_constant,
+        }
+        self.from_data = [name for name, value in given.items() if value is None]
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
             learning_rate,
-            buffer_size=buffer_size,
+            buffer_size=buffer_size,  # type: ignore[arg-type]
             learning_starts=learning_starts or 0,
             batch_size=batch_size,
             tau=tau,
-            gamma=defaults.gamma(defaults.PROBE_HOLD) if gamma is None else gamma,
+            gamma=1.0 if gamma is None else gamma,
             train_freq=train_freq,
             gradient_steps=gradient_steps,  # type: ignore[arg-type]
             action_noise=action_noise,
@@ -122,41 +136,53 @@ class HJDQN(OffPolicyAlgorithm):
             raise ValueError(f"policy must be one of {list(self.policy_aliases)} or an HJDQNPolicy, not {policy!r}")
         if device == "auto" and self.policy_class.is_small:
             self.device = th.device("cpu")
-        self.format_version = storage.FORMAT_VERSION
+        self.format_version = formats.MODEL_VERSION
         self.lipschitz_constant, self.dt = lipschitz_constant, dt
-        self.hold = defaults.PROBE_HOLD if hold is None else hold
+        self.hold = 1 if hold is None else hold
         self.learning_rate_decay = learning_rate_decay
         # As given, or as `load` restores them. `_setup_model` turns them into their classes.
         vars(self).update(control_step=control_step, update=update, exploration=exploration)
         self.env_dt = None if self.env is None else read_dt(self.env)
         self.geometry = {} if self.env is None else read_geometry(self.env)
-        self._experience = 0  # environment steps over all calls of `learn`
-        self._calibrated_at = 0.0  # the experience at which the modes were last looked at
         self._episodic = False  # whether any episode has terminated
-        self._explorer: Explorer | None = None
+        self.calibration = Calibration()
+        self.uses_start = False  # whether Q is the identified start; what was learned then waits in the target network
+        self._trial_share = 0.0  # of the present run's steps
         if _init_setup_model:
             self._setup_model()
 
     def _setup_model(self) -> None:
         """Runs after `load` too, whose keyword arguments may have replaced any setting."""
+        formats.upgrade_model(vars(self))
+        if self.buffer_size is None:
+            self.buffer_size = defaults.buffer_size(spaces.flatdim(self.observation_space))
         check_arguments(self)
-        if self.format_version == 1 and isinstance(self.update, dict):
-            self.update = Update.of({"resume_search": False} | self.update)
-        self.format_version = storage.FORMAT_VERSION
         if self.env is not None:
             self.check_env(self.env)
         self.control_step, self.update = ControlStep.of(self.control_step), Update.of(self.update)
-        self.exploration = Exploration.of(self.exploration)
+        self.exploration, self.calibration = Exploration.of(self.exploration), Calibration.of(self.calibration)
         self.dt = float(self.dt or self.env_dt or 1)
-        self.lipschitz_constant = float(self.lipschitz_constant or defaults.reach(self.action_space) / self.dt)
-        if "hold" not in self._unsettled:
-            self._settle(self.hold)
+        self.policy_kwargs = self.policy_class.resolve(self.policy_kwargs)  # type: ignore[attr-defined]
 
-        options = self.policy_class.resolve(self.policy_kwargs)  # type: ignore[attr-defined]
-        reach = self.dt * self.lipschitz_constant
-        self.policy_kwargs = options | {"reach": reach, "control_step": self.control_step, "geometry": self.geometry}
-        super()._setup_model()
-        self.policy_kwargs = options
+        # As in SB3, whose own method cannot pass the policy anything but `policy_kwargs`.
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._convert_train_freq()
+        both_spaces = self.observation_space, self.action_space
+        self.replay_buffer = self.replay_buffer or self.replay_buffer_class(  # type: ignore[misc, assignment]
+            self.buffer_size,
+            *both_spaces,
+            device=self.device,
+            n_envs=self.n_envs,
+            **self.replay_buffer_kwargs,
+        )
+        acting: dict[str, Any] = {"reach": self.dt * (self.lipschitz_constant or 0), "control_step": self.control_step}
+        policy = self.policy_class(
+            *both_spaces, self.lr_schedule, **acting, geometry=self.geometry, **self.policy_kwargs
+        )
+        self.policy = policy.to(self.device)  # type: ignore[assignment]
+        if self.lipschitz_constant is None or not self._experience:
+            self._take_settings()
 
     def learn(
         self,
@@ -169,53 +195,66 @@ class HJDQN(OffPolicyAlgorithm):
     ) -> Self:
         if self.env is None:
             raise ValueError("learn needs an environment: use `HJDQN.load(path, env)` or `set_env`")
+        if self.uses_start and self.calibration.is_final:
+            self._use_start(False)
         # Without the open holds, a half-finished episode cannot go on.
-        if self._explorer is None or self._last_obs is None or reset_num_timesteps:
-            self._explorer, self._last_obs = Explorer(self.policy, self.exploration, self.n_envs), None
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
+        if self._actor is None or self._last_obs is None or reset_num_timesteps:
+            self._actor, self._last_obs = None, None
+        budget = total_timesteps
+        total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        if self._actor is None:
+            self._explore()
         threads, finished = th.get_num_threads(), False
         try:
             if self.policy.is_small:  # waking other threads costs more than these products
                 th.set_num_threads(1)
             callback.on_training_start(locals(), globals())
-            while self.num_timesteps < total_timesteps:
-                rollout = self.collect_rollouts(
-                    self.env,
-                    callback,
-                    self.train_freq,  # type: ignore[arg-type]
-                    self.replay_buffer,
-                    self.action_noise,
-                    0,
-                    log_interval,
-                )
-                if not rollout.continue_training:
-                    break
-                if self._ready_to_train():
-                    self.train(defaults.updates(self.gradient_steps, rollout.episode_timesteps), self.batch_size)
-            else:
+            with suppress(Stopped):
+                self._collect_and_train(budget, callback, log_interval)
                 finished = True
             callback.on_training_end()
         finally:
             th.set_num_threads(threads)
             if not finished:  # the environment has taken a step that was never recorded
-                self._explorer = None
+                self._actor = None
         return self
 
+    def _collect_and_train(self, budget: int, callback: BaseCallback, log_interval: int | None) -> None:
+        while (remaining := self._total_timesteps - self.num_timesteps) > 2 * self._trial_steps(budget) * self.n_envs:
+            self._trial_share = 2 * self._trial_steps(budget) * self.n_envs / self._total_timesteps
+            collected = self._collect(self.train_freq, callback, log_interval)  # type: ignore[arg-type]
+            if self._calibration_is_due(remaining - collected):
+                self._calibrate(remaining - collected)
+            if self.calibration.is_final and self._experience >= self.learning_starts and self.replay_buffer.fitted:
+                self.train(defaults.updates(self.gradient_steps, collected), self.batch_size)
+        if self.calibration.is_final and self.calibration.model is not None:
+            steps = min(remaining // (2 * self.n_envs), self._trial_steps(budget))
+            if steps > 0:
+                self._keep_the_better(steps, callback, log_interval)
+            elif not self.policy.optimizer.state:
+                self._use_start(True)
+
     def train(self, gradient_steps: int, batch_size: int = 256) -> None:
-        policy, buffer, update = self.policy, self.replay_buffer, self.update
+        buffer, update = self.replay_buffer, self.update
+        if not (self.calibration.steps or self.calibration.is_final) and buffer.size():  # filled through `add`
+            self._calibrate(0)
+        if self.uses_start and self.calibration.is_final:
+            self._use_start(False)
+        if not buffer.fitted or buffer.filter_mark != self.policy.observer.mark():
+            raise ValueError("the replay buffer holds no transitions that Q can be fitted on: call `learn`")
+        policy = self.policy
         self._update_learning_rate(policy.optimizer)
         self._episodic |= buffer.episodic
         task = Task(self.gamma, min(self.hold, buffer.longest_hold), self._episodic, buffer.has_gains)
         for _ in range(gradient_steps):
-            batch = buffer.draw(batch_size, policy.q_net.reduce, self._vec_normalize_env, update.trace_length)
-            with policy.q_net.fitting():
-                fit = bellman_fit(policy, batch, update, task)
-            if not math.isfinite(loss := fit.loss):
+            batch = buffer.draw(batch_size, policy.observer, self._vec_normalize_env, update.trace_length)
+            fit = bellman_fit(policy, batch, update, task)
+            if not math.isfinite(loss := fit.loss.item()):
                 raise DivergenceError(
                     f"training diverged at step {self.num_timesteps}: the loss is {loss}. Lower learning_rate or tau"
                 )
+            policy.optimizer.zero_grad()
+            fit.loss.backward()
             policy.optimizer.step()
             buffer.record_errors(batch.indices, fit.errors)
             buffer.record_next_controls(batch.indices, fit.next_controls)
@@ -225,24 +264,25 @@ class HJDQN(OffPolicyAlgorithm):
             elif self._n_updates % update.sweep == 0:
                 policy.update_target(1.0)
         if gradient_steps:
-            scale = policy.q_net.reward_scale.item()
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
             self.logger.record("train/loss", loss)
-            self.logger.record("train/q_value", self._in_reward_units(fit.values).mean())
-            self.logger.record("train/q_gradient_norm", scale * fit.gradient_norms.mean().item())
+            self.logger.record("train/q_value", self._in_reward_units(fit.values.mean()).item())
+            self.logger.record("train/q_gradient_norm", (policy.q_net.reward_scale * fit.gradient_norms.mean()).item())
 
     def q_values(self, observation: NDArray[Any], actions: NDArray[Any]) -> NDArray[np.float64]:
         """The learned Q of one observation and several actions, in the units of the rewards it was trained on."""
-        with th.no_grad():
-            q_net = self.policy.q_net
-            controls = th.tensor(np.array(actions), dtype=th.float32, device=self.device).view(-1, len(q_net.low))
-            features = self.policy.features(np.asarray(observation, np.float32).reshape(1, -1))
-            return self._in_reward_units(q_net(features.repeat(len(controls), 1), controls).cpu().numpy())
-
-    def _in_reward_units(self, values: NDArray[Any]) -> NDArray[np.float64]:
         q_net = self.policy.q_net
-        level = q_net.level(self.gamma, self._episodic)
-        return q_net.reward_scale.item() * (values.ravel().astype(float) + level)
+        controls = th.tensor(np.array(actions), dtype=th.float32, device=self.device).view(-1, len(q_net.low))
+        observations = th.tensor(np.array(observation), dtype=th.float32, device=self.device).view(1, -1)
+        with th.no_grad():
+            values = q(q_net, self.policy.lone_states(observations).repeat(len(controls), 1), controls)
+        return self._in_reward_units(values).cpu().numpy().ravel()
+
+    @th.no_grad()
+    def _in_reward_units(self, values: th.Tensor) -> th.Tensor:
+        q_net = self.policy.q_net
+        endless = q_net.steady_rate() / (1 - self.gamma) if self.gamma < 1 else 0.0
+        return q_net.reward_scale * (values.double() + (q_net.episodic_level() if self._episodic else endless))
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         progress = max(self._current_progress_remaining, 0)
@@ -250,79 +290,158 @@ class HJDQN(OffPolicyAlgorithm):
         if decay is None:
             decay = not callable(self.learning_rate) or isinstance(self.learning_rate, ConstantSchedule)
         if decay:
-            rate *= defaults.cosine_decay(progress)
+            rate *= defaults.cosine_decay((progress - self._trial_share) / (1 - self._trial_share))
             # A model loaded without its replay buffer would unlearn all else while fitting the first few transitions.
             rate *= min(1, self.replay_buffer.steps_added / min(max(self._experience, 1), defaults.TOTAL_TIMESTEPS))
         self.logger.record("train/learning_rate", rate)
         update_learning_rate(optimizers, rate)
 
-    # Collecting
+    # Calibrating
 
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[NDArray[Any], NDArray[Any]]:
-        assert self._explorer is not None and isinstance(self._last_obs, np.ndarray)
-        controls = self._explorer.act(self._last_obs, self.hold, self._warming_up(), action_noise)
-        actions = controls.reshape(n_envs, *self.action_space.shape).astype(self.action_space.dtype)
-        return actions, actions
+    @property
+    def _initialisation(self) -> str | None:
+        return "pca" if self.calibration.given_up_at else self.policy_kwargs.get("initialisation")
 
-    def _store_transition(
-        self,
-        replay_buffer: Any,
-        buffer_action: Any,
-        new_obs: Any,
-        reward: NDArray[Any],
-        dones: NDArray[Any],
-        infos: list[dict[str, Any]],
-    ) -> None:
-        assert self._explorer is not None
-        normaliser = self._vec_normalize_env
-        before: Any = self._last_obs if normaliser is None else self._last_original_obs
-        after: Any = new_obs if normaliser is None else normaliser.get_original_obs()
-        reward = reward if normaliser is None else normaliser.get_original_reward()
-        for env, (done, info) in enumerate(zip(dones.tolist(), infos, strict=True)):
-            end = after[env]
-            if done and (last := info.get("terminal_observation")) is not None:
-                end = last if normaliser is None else normaliser.unnormalize_obs(last)
-            terminated = done and not info.get("TimeLimit.truncated", False)
-            step = before[env], float(reward[env]), end
-            self._explorer.record(replay_buffer, env, step, done, terminated, self.hold, self.gamma)
-        self._last_obs, self._last_original_obs = new_obs, after
-        self._experience += len(dones)
-        if self._unsettled:
-            self._choose_hold()
+    @property
+    def _identifies(self) -> bool:
+        """Whether the steps that are collected are for a linear model."""
+        return self._initialisation == "identified" and not self.calibration.is_final
 
-    def _choose_hold(self) -> None:
-        """Once a short probe shows how fast the state changes."""
-        buffer = self.replay_buffer
-        budget = None if "learning_starts" in self._unsettled else self.learning_starts
-        if buffer.steps_added < defaults.probe_steps(self.n_envs, budget):
+    def _calibration_is_due(self, remaining: int) -> bool:
+        calibration, steps = self.calibration, self.replay_buffer.steps_added
+        if calibration.is_final or not self.replay_buffer.fitted:
+            return False
+        return self._warm_up_is_over() or defaults.refit_is_due(
+            calibration, self._identifies, steps, remaining, self.n_envs
+        )
+
+    def _warm_up_is_over(self) -> bool:
+        knows_hold = not self._identifies and self.calibration.steps > self.calibration.given_up_at
+        is_known = knows_hold or "learning_starts" not in self.from_data
+        return is_known and self.replay_buffer.steps_added >= self.learning_starts
+
+    def _calibrate(self, remaining: int) -> None:
+        """Build Q anew on what the stored transitions show, and decide whether Q-learning begins."""
+        buffer, identified, previous = self.replay_buffer, self._identifies, self.calibration
+        found = replace(self._fit_calibration(), steps=buffer.steps_added, is_final=self._warm_up_is_over())
+        if found.model is None and previous.model is not None and not found.is_final:
+            self.calibration = replace(previous, steps=found.steps)  # one bad fit must not cost the start
             return
-        probe = buffer.gather(defaults.sample_of(buffer.size()), None)
-        self._settle(defaults.hold(probe.reduced, probe.steps))
+        if identified and "learning_starts" in self.from_data:
+            found = replace(found, is_final=defaults.leaves_something_to_learn(found, remaining, self.n_envs))
+            if found.is_final and found.is_refuted:
+                found = replace(found, model=None, hold=1, given_up_at=found.steps, is_final=False)
+        self._adopt(found)
+        if (
+            identified
+            and not self._identifies
+            and (self.hold > 1 or found.given_up_at or self.policy.observer.has_memory)
+        ):
+            buffer.fit_from_now(self.policy.observer.mark())
+        if self._actor is not None:
+            if identified:  # a new controller, with a new filter, gets new episodes
+                self._actor = None
+                self._reset()
+            self._explore()
 
-    def _settle(self, hold: int) -> None:
-        self.hold = hold
-        if "gamma" in self._unsettled:
-            self.gamma = defaults.gamma(hold)
-        if "learning_starts" in self._unsettled:
-            self.learning_starts = defaults.warm_up_steps(hold, self.n_envs)
-        self._unsettled = []
+    def _fit_calibration(self) -> Calibration:
+        policy, buffer, previous = self.policy, self.replay_buffer, self.calibration
+        if not isinstance(policy, CalibratedPolicy):
+            return Calibration(farthest=math.inf)
+        hold = 1 if self._identifies else min(self.hold, buffer.longest_hold)
+        normaliser, (low, high) = (
+            self._vec_normalize_env,
+            np.array([self.action_space.low, self.action_space.high], float),
+        )
+        found = calibrate(
+            buffer.episodes(hold, normaliser) or buffer.episodes(buffer.longest_hold, normaliser),
+            policy.layout,
+            Limits(low.ravel(), high.ravel(), None if "lipschitz_constant" in self.from_data else policy.reach),
+            features=self.policy_kwargs["features"],
+            gamma=None if "gamma" in self.from_data else self.gamma,
+            initialisation=str(self._initialisation),
+            span=previous.span,
+        )
+        if previous.given_up_at:
+            found = replace(found, given_up_at=previous.given_up_at, is_doubtful=previous.is_doubtful)
+        if hold > 1 or (self._identifies and previous.steps):  # the fastest pace that single steps have shown
+            found = replace(found, hold=previous.hold if hold > 1 else min(found.hold, previous.hold))
+        return found
 
-    def _warming_up(self) -> bool:
-        if self.policy.is_calibrated:
-            return False
-        return bool(self._unsettled) or self.replay_buffer.steps_added < self.learning_starts
+    def _adopt(self, calibration: Calibration) -> None:
+        self.calibration, self.uses_start = calibration, calibration.model is not None and not calibration.is_final
+        self._take_settings()
+        if isinstance(self.policy, CalibratedPolicy) and calibration.scales is not None:
+            self.policy.adopt(calibration.scales, self.hold)
+            self._start_from_model()
+            self.policy.update_target(1.0)
+        for name, value in calibration.figures.items():
+            self.logger.record(f"train/{name}", value)
 
-    def _ready_to_train(self) -> bool:
-        buffer = self.replay_buffer
-        if self._unsettled or self._warming_up() or not buffer.size():
-            return False
-        if not self.policy.is_calibrated or self._experience >= 2 * self._calibrated_at:
-            self.policy.calibrate(buffer.gather(defaults.sample_of(buffer.size()), None, self._vec_normalize_env))
-            self._calibrated_at = self._experience
-            buffer.forget_reduced()
-        return True
+    def _take_settings(self) -> None:
+        """Give the arguments that were left at None their values under the calibration."""
+        assert self.dt is not None
+        calibration, half_range = self.calibration, (self.action_space.high - self.action_space.low).ravel() / 2
+        if self.uses_start or self._identifies:
+            values = defaults.for_the_start(calibration, half_range, self.dt)
+        else:
+            hold = calibration.hold if "hold" in self.from_data else self.hold
+            values = defaults.for_q_learning(calibration, half_range, self.dt, hold, self.n_envs)
+        vars(self).update({name: value for name, value in values.items() if name in self.from_data})
+        self.policy.reach = self.dt * self.lipschitz_constant  # type: ignore[operator]
+
+    def _start_from_model(self) -> None:
+        """Q-learning gets a share of the exact Q. That has the same best controls, and its errors are soon outgrown."""
+        if (model := self.calibration.model) is not None and isinstance(self.policy, CalibratedPolicy):
+            model = model if self.uses_start else model._replace(cost=model.cost * defaults.FIRST_SHARE)
+            with suppress(np.linalg.LinAlgError):  # a hold may be too long to stabilise the model
+                self.policy.start_from(model.exact_q(self.gamma, self.hold), self.gamma)
+
+    def _use_start(self, wanted: bool) -> None:
+        """Put what was learned aside for the identified start, or take it back."""
+        online, target = self.policy.q_net, self.policy.q_net_target
+        self.uses_start, self._actor = wanted, None
+        self._take_settings()
+        if wanted:
+            target.load_state_dict(online.state_dict())
+            self._start_from_model()
+        else:
+            online.load_state_dict(target.state_dict())
+
+    def _trial_steps(self, budget: int) -> int:
+        calibration = self.calibration
+        has_start = calibration.is_final and calibration.model is not None
+        return trial_steps(budget, calibration.episode_steps, self.n_envs) if has_start else 0
+
+    def _keep_the_better(self, steps: int, callback: BaseCallback, log_interval: int | None) -> None:
+        """Run the identified start and the learned Q without noise, from the same seed of the environments."""
+        assert self.env is not None
+        seed, contenders = np.random.randint(2**30), []
+        for uses_start in (True, False):
+            self._use_start(uses_start)
+            self.env.seed(seed)
+            self._reset()
+            contenders.append(Contender(self.policy, self.n_envs))
+            self._actor, end = contenders[-1], self.num_timesteps + steps * self.n_envs
+            while self.num_timesteps < end:
+                self._collect(TrainFreq(1, TrainFrequencyUnit.STEP), callback, log_interval)
+        self._actor = None
+        if contenders[0].beats(contenders[1]):
+            self._use_start(True)
+        self.logger.record("train/uses_start", int(self.uses_start))
+
+    def _explore(self) -> None:
+        """Collect for the present calibration, in the open episodes if there is an explorer for them."""
+        buffer, mark = self.replay_buffer, self.policy.observer.mark() if self.calibration.is_final else None
+        if buffer.filter_mark != mark:
+            buffer.fit_from_now(mark)
+        warm_up = self.learning_starts - (self._experience if self.calibration.is_final else buffer.steps_added)
+        hold, progress = 1 if self._identifies else self.hold, partial(getattr, self, "_current_progress_remaining")
+        plan = Plan(self.calibration, self._identifies, hold, self.gamma, warm_up, progress)
+        if isinstance(self._actor, Explorer):
+            self._actor.follow(plan)
+        else:
+            self._actor = Explorer(self.policy, buffer, self.exploration, plan, self.n_envs)
 
     # Environments and files
 
@@ -341,9 +460,19 @@ class HJDQN(OffPolicyAlgorithm):
                 f"to keep its rate limit L at that step, use `HJDQN.load(path, env, dt={dt:g})`"
             )
 
-    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
-        super().set_parameters(*args, **kwargs)
-        self.replay_buffer.forget_reduced()
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        parameters = load_path_or_dict
+        if not isinstance(parameters, dict):
+            parameters = load_from_zip_file(parameters, device=device, load_data=False)[1]
+        super().set_parameters(formats.upgrade_parameters(parameters), exact_match, device)
+        self._actor, q_net = None, self.policy.q_net
+        if not (self.calibration.steps or self.calibration.is_final) and q_net.reward_scale != 1:
+            # A new model has taken over calibrated weights, which a calibration of its own would wipe out.
+            hold, span = int(q_net.hold), q_net.span.cpu().numpy()  # type: ignore[arg-type]
+            self.calibration = Calibration(hold=hold, span=span, farthest=math.inf, is_final=True)
+            self._take_settings()
 
     def save(
         self, path: storage.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -353,15 +482,20 @@ class HJDQN(OffPolicyAlgorithm):
         stored = copy.copy(self)
         for name in ("control_step", "update", "exploration"):  # as plain values, which no later default can alter
             setattr(stored, name, vars(getattr(self, name)))
+        vars(stored)["calibration"] = self.calibration.as_dict()
         with storage.writing(path, "zip") as stream:
             OffPolicyAlgorithm.save(stored, stream, exclude, include)
 
     @classmethod
     def load(cls, path: storage.File, *args: Any, **kwargs: Any) -> Self:
-        model = super().load(storage.model_file(path), *args, **kwargs)
-        model._unsettled = [name for name in model._unsettled if name not in kwargs]
-        if "hold" not in model._unsettled:
-            model._settle(model.hold)
+        """Keyword arguments replace the stored settings. `policy_kwargs` must agree with them."""
+        policy_kwargs = kwargs.pop("policy_kwargs", None) or {}
+        model = super().load(formats.model_file(path), *args, **kwargs)
+        for name, value in policy_kwargs.items():
+            stored: Any = model.policy_kwargs.get(name)
+            if value is not None and not np.array_equal(value, stored):
+                raise ValueError(f"policy_kwargs has {name}={value!r}, but the model was built with {stored!r}")
+        model.from_data = [name for name in model.from_data if name not in kwargs]
         return model
 
     def save_replay_buffer(self, path: storage.File) -> None:
@@ -369,16 +503,18 @@ class HJDQN(OffPolicyAlgorithm):
             save_to_pkl(stream, self.replay_buffer)
 
     def load_replay_buffer(self, path: storage.File, truncate_last_traj: bool = True) -> None:
-        buffer = storage.read_replay_buffer(path)
+        try:
+            buffer = load_from_pkl(path)
+        except (pickle.UnpicklingError, EOFError, ValueError) as error:
+            raise ValueError(f"cannot read the replay buffer {path}: {error}") from error
+        if not isinstance(buffer, HeldReplayBuffer):
+            raise ValueError(f"{path} is not a replay buffer of HJDQN, but a {type(buffer).__name__}")
         if (buffer.obs_shape, buffer.action_space) != (self.replay_buffer.obs_shape, self.action_space):
             raise ValueError(f"the replay buffer {path} was filled in an environment with other spaces")
-        self.replay_buffer, buffer.device = buffer, self.device
-        if self._explorer is not None:
-            self._explorer.forget_predecessors()
+        self.replay_buffer, buffer.device, self._actor = buffer, self.device, None
 
     def _excluded_save_params(self) -> list[str]:
-        # rl-zoo3 and SB3 reset the environment after loading, and a large observation would only bloat the file.
-        return [*super()._excluded_save_params(), "_explorer", "_last_obs", "_last_original_obs"]
+        return [*super()._excluded_save_params(), "_trial_share"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

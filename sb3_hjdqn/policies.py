@@ -1,7 +1,8 @@
-"""Actor-free policies: a Q-network, its target copy, and `predict`, which takes the control step."""
+"""Actor-free policies: a controller around a Q-network, that network's target copy, and `predict`."""
 
 import copy
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,23 +14,30 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
 from torch import nn
 
-from sb3_hjdqn.buffers import Batch
-from sb3_hjdqn.control import best_control, control_step
-from sb3_hjdqn.encoders import CONVOLUTION, ConvolutionalEncoder, DenseEncoder, Projection
-from sb3_hjdqn.geometry import grid_points
-from sb3_hjdqn.q_networks import QNetwork, QuadraticNetwork
+from sb3_hjdqn import formats
+from sb3_hjdqn.calibration import Scales
+from sb3_hjdqn.calibration.linear_model import Quadratic
+from sb3_hjdqn.control import Controller, Memory
+from sb3_hjdqn.layout import Field, Layout, grid_points, layout_if_stated, stated_layout
+from sb3_hjdqn.networks.encoders import CONVOLUTION, ConvolutionalEncoder, DenseEncoder
+from sb3_hjdqn.networks.observer import Observer
+from sb3_hjdqn.networks.q_network import QNetwork, QuadraticNetwork, ScaledNetwork
+from sb3_hjdqn.networks.squares import SquaresNetwork
 from sb3_hjdqn.settings import ControlStep, check_choice, check_number
 from sb3_hjdqn.soap import Soap
-from sb3_hjdqn.squares import SquaresNetwork
 
-Memory = tuple[NDArray[Any], ...]
+State = tuple[NDArray[Any], ...]
+
+MOST_CALLS_WITHOUT_STATE = 5  # in a row, to a controller with memory
 
 
 class HJDQNPolicy(BasePolicy):
     """The base of all policies. A subclass lists its `options` with their defaults, and defines `make_q_net`.
 
+    The networks' shapes follow from the observer, so a new calibration or loaded weights build them anew.
+
     :param reach: hL, the longest move of the control in one step.
-    :param geometry: The environment's plain arrays, as `geometry.read_geometry` gives them.
+    :param geometry: The environment's plain data, as `geometry.read_geometry` gives them.
     :param options: What `policy_kwargs` holds.
     """
 
@@ -51,16 +59,10 @@ class HJDQNPolicy(BasePolicy):
     ) -> None:
         super().__init__(observation_space, action_space)
         self.reach, self.control_step, self.geometry = reach, ControlStep.of(control_step), geometry
-        self.settings = self.resolve(options)
+        self.settings, self._first_rate = self.resolve(options), lr_schedule(1)
         self.observation_size = math.prod(observation_space.shape)
-        self.q_net = self.make_q_net().eval()
-        self.q_net_target = copy.deepcopy(self.q_net).requires_grad_(False)
-        self.is_calibrated = False
-        self._weights = list(self.q_net.parameters()), list(self.q_net_target.parameters())
-        self._find_statistics()
-        self.optimizer = self.settings["optimizer_class"](
-            self.q_net.parameters(), lr=lr_schedule(1), **self.settings["optimizer_kwargs"]
-        )
+        self._without_state: list[NDArray[Any]] = []
+        self._build(self.first_observer(), th.device("cpu"))
 
     @classmethod
     def resolve(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -74,88 +76,124 @@ class HJDQNPolicy(BasePolicy):
             )
         return resolved
 
-    def make_q_net(self) -> QNetwork:
+    def first_observer(self) -> Observer:
+        """The one that serves before any data."""
+        return Observer()
+
+    def make_q_net(self, observer: Observer) -> QNetwork:
         raise NotImplementedError
 
-    def calibrate(self, batch: Batch) -> None:
-        """Fix the network's scales from the first transitions. Later calls only add the modes that those lacked."""
-        states = batch.reduced[: len(batch.controls)]
-        with th.no_grad():
-            if self.is_calibrated:
-                self.q_net.add_modes(states, self.q_net_target)
-            else:
-                self.q_net.calibrate(states, batch.controls, batch.rewards, batch.steps)
-                self.q_net_target.load_state_dict(self.q_net.state_dict())
-        self.is_calibrated = True
+    @property
+    def q_net(self) -> QNetwork:
+        return self.controller.q_net
+
+    @property
+    def observer(self) -> Observer:
+        return self.controller.observer
+
+    def _build(self, observer: Observer, device: th.device) -> None:
+        self.controller = Controller(observer, self.make_q_net(observer), self.control_step).to(device).eval()
+        self.q_net_target = copy.deepcopy(self.q_net).requires_grad_(False)
+        self.optimizer = self.settings["optimizer_class"](
+            self.q_net.parameters(), lr=self._first_rate, **self.settings["optimizer_kwargs"]
+        )
+        self._find_averaged()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        weights, prefix = formats.upgrade_weights(state_dict), "controller.observer."
+        arrays = {name.removeprefix(prefix): array for name, array in weights.items() if name.startswith(prefix)}
+        if arrays:
+            with th.random.fork_rng([]):
+                self._build(Observer(**arrays), self.device)
+        return super().load_state_dict(weights, *args, **kwargs)
 
     def update_target(self, tau: float) -> None:
         """Polyak averaging, of BatchNorm's statistics too."""
         with th.no_grad():
-            th._foreach_lerp_(self._weights[1] + self._statistics[1], self._weights[0] + self._statistics[0], tau)
-
-    def get_extra_state(self) -> bool:
-        return self.is_calibrated
-
-    def set_extra_state(self, state: bool) -> None:
-        self.is_calibrated = state
+            th._foreach_lerp_(self._averaged[1], self._averaged[0], tau)
 
     def _apply(self, *args: Any, **kwargs: Any) -> "HJDQNPolicy":
         super()._apply(*args, **kwargs)  # a move to another device replaces the buffers
-        self._find_statistics()
+        self._find_averaged()
         return self
 
-    def _find_statistics(self) -> None:
-        self._statistics = [get_parameters_by_name(net, ["running_"]) for net in (self.q_net, self.q_net_target)]
+    def _find_averaged(self) -> None:
+        nets = self.q_net, self.q_net_target
+        self._averaged = [[*net.parameters(), *get_parameters_by_name(net, ["running_"])] for net in nets]
+
+    def forward(self, observation: th.Tensor, deterministic: bool = False) -> th.Tensor:
+        """The argmax of Q for each observation, in the action's own units."""
+        with th.no_grad():
+            controls = self.controller.argmax(self.lone_states(observation.float().flatten(1)))
+        return controls.view(-1, *self.action_space.shape)
+
+    def _predict(self, observation: th.Tensor, deterministic: bool = False) -> th.Tensor:  # type: ignore[override]
+        return self(observation)
+
+    def lone_states(self, observations: th.Tensor) -> th.Tensor:
+        if self.observer.has_memory:
+            raise ValueError("one observation does not reveal this plant's state: use `predict`, and pass its state on")
+        return self.observer(observations)
 
     def predict(  # type: ignore[override]
         self,
         observation: NDArray[Any],
-        state: Memory | None = None,
+        state: State | None = None,
         episode_start: NDArray[Any] | None = None,
         deterministic: bool = False,
-    ) -> tuple[NDArray[Any], Memory]:
+    ) -> tuple[NDArray[Any], State]:
         """The next control, and the state to pass to the next call. There is no randomness in it.
 
         With its state, the control moves by at most hL. Without, it is the argmax of Q.
         """
         observations, is_batch = self._as_batch(observation)
-        if state is None:
-            state, starts = (None, None), None if episode_start is None else np.ones(len(observations), bool)  # type: ignore[assignment]
-        else:
-            starts = np.zeros(len(observations), bool)
-            starts[:] = False if episode_start is None else episode_start
-        controls = self.next_controls(observations, state, starts, self.reach)  # type: ignore[arg-type]
-        actions = controls.reshape(-1, *self.action_space.shape).astype(self.action_space.dtype)
-        memory = (controls, observations.copy()) if self.control_step.gradient_at == "previous" else (controls,)
-        return actions if is_batch else actions[0], memory
-
-    def next_controls(
-        self, observations: NDArray[Any], memory: Memory, starts: NDArray[Any] | None, reach: float
-    ) -> NDArray[np.float32]:
-        """The greedy controls for flat observations; the argmax of Q if nothing is known of the episode."""
+        controller = self.controller
+        if controller.observer.has_memory:
+            self._check_state_is_kept(observations, state is not None or np.any(episode_start))  # type: ignore[arg-type]
         with th.inference_mode():
-            if starts is None or starts.all():
-                if starts is not None and self.control_step.first_control == "zero":
-                    return self.q_net.resting_control.repeat(len(observations), 1).cpu().numpy()
-                return best_control(self.q_net, self.features(observations)).cpu().numpy().copy()
-            previous = self._previous_controls(memory[0], len(observations))
-            features = self.features(memory[1] if self.control_step.gradient_at == "previous" else observations)
-            start = th.from_numpy(previous).to(features.device)
-            controls = control_step(self.q_net, features, start, reach, self.control_step.stop_at_peak)[0].cpu().numpy()
-        if starts.any():
-            controls[starts] = self.next_controls(observations[starts], memory, starts[starts], reach)
-        return controls
-
-    def features(self, observations: NDArray[Any]) -> th.Tensor:
-        q_net = self.q_net
-        return q_net.encode(q_net.reduce(th.tensor(observations, device=q_net.low.device)))
+            memory = self._memory(state, episode_start, len(observations))
+            inputs = th.tensor(observations, device=memory.controls.device)
+            if state is None and episode_start is None:  # nothing says that an episode starts here
+                states = controller.observe(inputs, memory)
+                memory = Memory(controller.argmax(states).clone(), states, memory.steps + 1)
+            else:
+                memory = controller.forward(inputs, memory, self.reach)[1]
+        state = tuple(part.cpu().numpy() for part in (memory if self._remembers_states() else memory[:1]))
+        actions = state[0].reshape(-1, *self.action_space.shape).astype(self.action_space.dtype)
+        return actions if is_batch else actions[0], state
 
     def set_training_mode(self, mode: bool) -> None:
         """Does nothing: the update alone puts the network in training mode, and only while it needs to."""
 
-    def _predict(self, observation: th.Tensor, deterministic: bool = False) -> th.Tensor:  # type: ignore[override]
-        features = self.q_net.encode(self.q_net.reduce(observation.float().flatten(1)))
-        return best_control(self.q_net, features).view(-1, *self.action_space.shape)
+    def _remembers_states(self) -> bool:
+        """Otherwise the controls are all of `predict`'s state."""
+        return self.controller.observer.has_memory or self.control_step.gradient_at == "previous"
+
+    def _memory(self, state: State | None, episode_start: Any, count: int) -> Memory:
+        if state is None:
+            return self.controller.blank_memory(count, self.observation_size)
+        controls = np.array(state[0], np.float32)
+        if controls.size != count * self.action_space.low.size or len(state) != (3 if self._remembers_states() else 1):
+            raise ValueError(f"state must be what predict returned for the same {count} environment(s)")
+        states, steps = (
+            (np.array(part) for part in state[1:]) if len(state) > 1 else (controls, np.ones(count, np.int64))
+        )
+        if episode_start is not None:
+            steps = np.where(episode_start, 0, steps)
+        device = self.controller.q_net.low.device
+        return Memory(*(th.as_tensor(part, device=device) for part in (controls.reshape(count, -1), states, steps)))
+
+    def _check_state_is_kept(self, observations: NDArray[Any], is_kept: bool) -> None:
+        if is_kept:
+            self._without_state = []
+        elif not any(np.array_equal(observations, earlier) for earlier in self._without_state):
+            self._without_state.append(observations.copy())
+        if len(self._without_state) > MOST_CALLS_WITHOUT_STATE:
+            self._without_state = []
+            raise ValueError(
+                "one observation does not reveal this plant's state, so the controller needs its memory: loop with "
+                "`action, state = model.predict(observation, state)`, or pass episode_start=True to start an episode"
+            )
 
     def _as_batch(self, observation: Any) -> tuple[NDArray[np.float32], bool]:
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
@@ -166,12 +204,6 @@ class HJDQNPolicy(BasePolicy):
         if not np.isfinite(observations).all():
             raise ValueError("the observation contains NaN or infinity")
         return observations.reshape(-1, self.observation_size), observations.shape != shape
-
-    def _previous_controls(self, controls: Any, count: int) -> NDArray[np.float32]:
-        controls = np.array(controls, np.float32)
-        if controls.size != count * self.action_space.low.size:
-            raise ValueError(f"state must be what predict returned for the same {count} environment(s)")
-        return controls.reshape(count, -1)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {
@@ -185,78 +217,144 @@ class HJDQNPolicy(BasePolicy):
         }
 
 
-class MlpPolicy(HJDQNPolicy):
-    """For any Box environment.
+class CalibratedPolicy(HJDQNPolicy):
+    """A policy whose observer and scales come from the data.
 
-    Options: `features`, the most numbers that an observation is reduced to; `net_arch` and `activation_fn` of
-    the MLP; `outputs`, the number of squares that Q sums; `initialisation`, "pca", "hybrid" or "random".
+    Options: `features`, the most modes that an observation is reduced to; `initialisation`, one of `initialisations`.
     """
 
     is_small = True
-    options: ClassVar[dict[str, Any]] = HJDQNPolicy.options | {
-        "features": 32,
+    options: ClassVar[dict[str, Any]] = HJDQNPolicy.options | {"features": 64, "initialisation": "identified"}
+    initialisations: ClassVar[tuple[str, ...]] = ("identified", "pca")
+    q_net: ScaledNetwork
+
+    def first_observer(self) -> Observer:
+        check_number("features", self.settings["features"], 1, whole=True)
+        check_choice("initialisation", self.settings["initialisation"], *self.initialisations)
+        size, self.layout = self.observation_size, self.read_layout()
+        return Observer(
+            centre=np.zeros(size), scale=np.ones(size), basis=np.eye(size, min(size, self.settings["features"]))
+        )
+
+    def read_layout(self) -> Layout:
+        return layout_if_stated(self.observation_size, self.geometry)
+
+    def adopt(self, scales: Scales, hold: int) -> None:
+        """New networks, on these scales."""
+        arrays = scales.modes._asdict()
+        if scales.kalman is not None:
+            arrays |= scales.kalman._asdict()
+        elif scales.too_few_modes or self.settings["initialisation"] in ("hybrid", "random"):
+            arrays |= self.resampling()
+        self._build(Observer(**arrays), self.device)
+        with th.no_grad():
+            self.q_net.take_scales(scales, hold)
+        self.q_net_target.load_state_dict(self.q_net.state_dict())
+
+    def start_from(self, q: Quadratic, gamma: float) -> None:
+        """Make the online network this Q."""
+        with th.no_grad():
+            self.q_net.start_from(q, gamma)
+            for name, weights in self.q_net.encoder.named_parameters():
+                if name != "kernel":  # the encoder adds nothing yet
+                    weights.zero_()
+
+    def resampling(self) -> dict[str, NDArray[Any]]:
+        """What an observer needs, to show the encoder what the modes miss. Empty if there is no encoder."""
+        return {}
+
+
+class QuadraticPolicy(CalibratedPolicy):
+    """A Q that is linear in its weights: one for each monomial up to degree 2 in the control and the state."""
+
+    def make_q_net(self, observer: Observer) -> QNetwork:
+        return QuadraticNetwork(self.action_space, observer.features)
+
+
+class MlpPolicy(CalibratedPolicy):
+    """For any Box environment.
+
+    Further options: `net_arch` and `activation_fn` of the MLP; `outputs`, the number of squares that Q sums.
+    """
+
+    options: ClassVar[dict[str, Any]] = CalibratedPolicy.options | {
         "net_arch": [64, 64],
         "activation_fn": nn.SiLU,
         "outputs": 32,
-        "initialisation": "pca",
     }
+    initialisations = ("identified", "pca", "hybrid", "random")
+    q_net: SquaresNetwork
 
-    def make_q_net(self) -> QNetwork:
-        settings = self.settings
-        check_choice("initialisation", settings["initialisation"], "pca", "hybrid", "random")
-        if not isinstance(settings["net_arch"], (list, tuple)):
-            raise ValueError(f"net_arch must list the Q-network's layer widths, not {settings['net_arch']!r}")
-        for name, value in [("features", settings["features"]), ("outputs", settings["outputs"])]:
-            check_number(name, value, 1, whole=True)
-        for width in settings["net_arch"]:
+    def make_q_net(self, observer: Observer) -> QNetwork:
+        net_arch, outputs = self.settings["net_arch"], self.settings["outputs"]
+        if not isinstance(net_arch, (list, tuple)):
+            raise ValueError(f"net_arch must list the Q-network's layer widths, not {net_arch!r}")
+        check_number("outputs", outputs, 1, whole=True)
+        for width in net_arch:
             check_number("a width in net_arch", width, 1, whole=True)
-        encoder = self.make_encoder(self.observation_size, settings["features"], settings["initialisation"])
-        head = [settings[name] for name in ("net_arch", "outputs", "activation_fn", "initialisation")]
-        return SquaresNetwork(self.action_space, encoder, *head)
+        if self.settings["initialisation"] == "identified":  # a quadratic Q takes as many squares as it has inputs
+            outputs = max(outputs, observer.features + self.action_space.low.size)
+        encoder = self.make_encoder(observer) if observer.details else None
+        return SquaresNetwork(
+            self.action_space, observer.features, encoder, list(net_arch), outputs, self.settings["activation_fn"]
+        )
 
-    def make_encoder(self, size: int, features: int, initialisation: str) -> Projection:
-        return (DenseEncoder if size > features else Projection)(size, features, initialisation)
+    def adopt(self, scales: Scales, hold: int) -> None:
+        super().adopt(scales, hold)
+        if self.settings["initialisation"] == "hybrid":
+            with th.no_grad():
+                self.q_net.orthogonalise(th.tensor(scales.examples, dtype=th.float32, device=self.device))
+            self.update_target(1)
 
+    def resampling(self) -> dict[str, NDArray[Any]]:
+        return (
+            DenseEncoder.resampling(self.observation_size) if self.observation_size > self.settings["features"] else {}
+        )
 
-class QuadraticPolicy(HJDQNPolicy):
-    """A Q that is linear in its weights: one for each monomial up to degree 2 in the control and `features`."""
-
-    is_small = True
-    options: ClassVar[dict[str, Any]] = HJDQNPolicy.options | {"features": 16}
-
-    def make_q_net(self) -> QNetwork:
-        check_number("features", self.settings["features"], 1, whole=True)
-        return QuadraticNetwork(self.action_space, Projection(self.observation_size, self.settings["features"], "pca"))
+    def make_encoder(self, observer: Observer) -> nn.Module:
+        return DenseEncoder(observer.features, observer.details)
 
 
 class PDECnnPolicy(MlpPolicy):
-    """For a field observed on a grid, on a mesh or at sensors, in one to three dimensions.
+    """For fields observed on a grid, on a mesh or at sensors, in one to three dimensions.
 
     Further options: `channels` of the convolution, and `grid_shape` for an environment that has no geometry.
     """
 
     options: ClassVar[dict[str, Any]] = MlpPolicy.options | {"channels": 4, "grid_shape": None}
 
-    def make_encoder(self, size: int, features: int, initialisation: str) -> Projection:
+    def read_layout(self) -> Layout:
         check_number("channels", self.settings["channels"], 0, whole=True)
-        points = self._points()
-        if len(points) > size or points.shape[1] not in CONVOLUTION:
-            raise ValueError(
-                f"PDECnnPolicy cannot place an observation of {size} values on {len(points)} points in "
-                f"{points.shape[1]}D: pass the right policy_kwargs={{'grid_shape': ...}}, or use MlpPolicy"
-            )
-        if not self.settings["channels"]:
-            return Projection(size, features, initialisation, field_size=size - size % len(points))
-        return ConvolutionalEncoder(size, features, initialisation, points, self.settings["channels"])
-
-    def _points(self) -> NDArray[Any]:
-        if self.settings["grid_shape"] is None and "observation_coordinates" in self.geometry:
-            points = np.asarray(self.geometry["observation_coordinates"], float)
-            return points.reshape(len(points), -1)
-        shape = self.settings["grid_shape"] or self.geometry.get("grid_shape")
-        if shape is None and len(self.observation_space.shape) < 2:
+        geometry, shape = self.geometry, self.settings["grid_shape"]
+        if shape is not None:
+            geometry = geometry | {"observation_layout": None}
+        if shape is None and "observation_coordinates" in geometry:
+            points = np.asarray(geometry["observation_coordinates"], float)
+            points = points.reshape(len(points), -1)
+        elif shape := shape or geometry.get("grid_shape"):
+            points = grid_points(tuple(shape))
+        elif len(self.observation_space.shape) > 1 + (stacked := geometry.get("frames", 1) > 1):
+            points = grid_points(self.observation_space.shape[stacked:])
+        elif "observation_layout" in geometry:
+            points = None
+        else:
             raise ValueError(
                 "PDECnnPolicy found no grid: the environment has neither `observation_coordinates` nor "
                 "`grid_shape`. Pass policy_kwargs={'grid_shape': ...}, or use MlpPolicy"
             )
-        return grid_points(tuple(shape or self.observation_space.shape))
+        layout = stated_layout(self.observation_size, geometry, points)
+        if _dimension(layout.fields) not in CONVOLUTION:
+            raise ValueError(f"PDECnnPolicy cannot place an observation in {_dimension(layout.fields)}D: use MlpPolicy")
+        return layout
+
+    def resampling(self) -> dict[str, NDArray[Any]]:
+        placed = [field for field in self.layout.fields if field.points is not None]
+        return ConvolutionalEncoder.resampling(placed, _dimension(placed)) if self.settings["channels"] else {}
+
+    def make_encoder(self, observer: Observer) -> nn.Module:
+        dimension = _dimension(self.layout.fields)
+        return ConvolutionalEncoder(observer.features, observer.details, dimension, self.settings["channels"])
+
+
+def _dimension(fields: Sequence[Field]) -> int:
+    return np.asarray(fields[0].points).shape[1]

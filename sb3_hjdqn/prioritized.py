@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch as th
 from numpy.typing import NDArray
 
 from sb3_hjdqn.buffers import HeldReplayBuffer, Transition
@@ -29,15 +30,19 @@ class PrioritizedReplayBuffer(HeldReplayBuffer):
         # A binary tree of sums: node i has the children 2i and 2i + 1, and the second half holds the priorities.
         self._sums = np.zeros(2)
 
-    def add(self, transition: Transition, follows: int | None = None) -> int:  # type: ignore[override]
+    def store(self, transition: Transition, follows: int | None = None) -> int:
         if self.pos == len(self._sums) // 2:
             priorities, self._sums = self._sums[self.pos :], np.zeros(4 * self.pos)
             self._set_priorities(np.arange(self.pos), priorities)
         self._set_priorities(np.array([self.pos]), self._highest)
-        return super().add(transition, follows)
+        return super().store(transition, follows)
 
-    def record_errors(self, indices: NDArray[np.int64], errors: NDArray[Any]) -> None:
-        priorities = (abs(errors) + LEAST_ERROR) ** self.alpha
+    def fit_from_now(self, filter_mark: float | None) -> None:
+        super().fit_from_now(filter_mark)
+        self._sums[:] = 0
+
+    def record_errors(self, indices: NDArray[np.int64], errors: th.Tensor) -> None:
+        priorities = (errors.abs().cpu().numpy().ravel().astype(float) + LEAST_ERROR) ** self.alpha
         self._highest = max(self._highest, float(priorities.max()))
         self._set_priorities(indices, priorities)
 
@@ -53,8 +58,8 @@ class PrioritizedReplayBuffer(HeldReplayBuffer):
         nodes, remainders = np.ones(batch_size, np.int64), np.random.random(batch_size) * self._sums[1]
         while nodes[0] < leaves:
             left = self._sums[2 * nodes]
-            go_right = remainders >= left
+            go_right = (remainders >= left) & (self._sums[2 * nodes + 1] > 0)  # rounding may pass the last one
             nodes, remainders = 2 * nodes + go_right, remainders - left * go_right
-        indices = np.minimum(nodes - leaves, self.size() - 1)  # rounding may pass the last one
+        indices = nodes - leaves
         weights = self._sums[indices + leaves] ** -self.beta
         return indices, weights / weights.mean()

@@ -16,8 +16,9 @@ from torch import nn
 from torch.nn import functional
 
 from sb3_hjdqn.hjdqn import HJDQN
+from sb3_hjdqn.networks.observer import Observer
+from sb3_hjdqn.networks.q_network import QNetwork
 from sb3_hjdqn.policies import HJDQNPolicy
-from sb3_hjdqn.q_networks import QNetwork
 from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_number
 
 ADAM = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {}}
@@ -82,14 +83,14 @@ class TwoChannelNetwork(QNetwork):
 class PublishedMlpPolicy(HJDQNPolicy):
     options: ClassVar[dict[str, Any]] = ADAM | {"net_arch": [256, 256]}
 
-    def make_q_net(self) -> QNetwork:
+    def make_q_net(self, observer: Observer) -> QNetwork:
         return ConcatenatingNetwork(self.action_space, self.observation_size, self.settings["net_arch"])
 
 
 class PublishedCnnPolicy(HJDQNPolicy):
     options: ClassVar[dict[str, Any]] = ADAM
 
-    def make_q_net(self) -> QNetwork:
+    def make_q_net(self, observer: Observer) -> QNetwork:
         shape, profiles = self.geometry.get("grid_shape"), self.geometry.get("actuator_profiles")
         if shape is None or profiles is None or len(shape) > 2 or math.prod(shape) != self.observation_size:
             raise ValueError(

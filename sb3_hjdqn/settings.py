@@ -60,12 +60,12 @@ class ControlStep(Settings):
 
 @dataclass(frozen=True)
 class Exploration(Settings):
-    """How training leaves the greedy control. Sizes are fractions of half the action range.
+    """How training leaves the greedy control. Sizes are shares of the span: the part of half the range that matters.
 
-    :param noise: The standard deviation at each decision. By default 0.25, or half the reach if that is less.
+    :param noise: The standard deviation in each new control. By default 0.25, or half of hL if that is less.
     :param first_noise: The same for an episode's first control.
-    :param probability: The share of decisions that get noise.
-    :param least_reach: While exploring, a decision may move the control this far even if the rate limit is
+    :param probability: The share of new controls that get noise.
+    :param least_reach: While exploring, a new control may be this far from the last even if the rate limit is
         tighter. Without it, noise large enough to reveal ∇uQ could never be undone.
     """
 
@@ -91,13 +91,13 @@ class Update(Settings):
     :param residual: The share of the gradient that flows through the target: 0 is TD, 1 minimises the Bellman
         residual. By default ½ for "td", and 0 otherwise.
     :param loss: "relative" is a Huber loss on the error over the reward's size; "squared" is the plain error's.
-    :param trace_decay: λ of the λ-return, per decision.
-    :param cut_traces: End a trace at a decision that exploration moved: Q(λ) if true, TD(λ) if not.
-    :param origin_prior: The weight of a penalty that keeps Q's peak at y = 0, u = 0 unless the data object.
+    :param trace_decay: λ of the λ-return, per hold.
+    :param cut_traces: End a trace at a control that exploration moved: Q(λ) if true, TD(λ) if not.
+    :param origin_prior: The weight of a penalty that keeps Q's peak at the origin unless the data object.
     :param value_cap: Targets stop pushing Q down at this share of the return of paying the transition's own cost,
-        plus the mean cost, over the discount's horizon (250 decisions or more). None sets no cap.
+        plus the mean cost, over the discount's horizon (250 holds or more). None sets no cap.
     :param resume_search: The control step of a target starts where the last one for that transition ended, and
-        stays within the rate limit's reach. A single step from u stalls wherever Q has a narrow ridge.
+        stays within hL of u. A single step from u stalls wherever Q has a narrow ridge.
     """
 
     method: Literal["td", "value_iteration", "policy_iteration"] = "td"

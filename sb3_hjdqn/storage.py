@@ -2,23 +2,14 @@
 
 import csv
 import io
-import json
 import os
-import pickle
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from boltons.fileutils import atomic_save
-from stable_baselines3.common.save_util import load_from_pkl
-
-from sb3_hjdqn.buffers import HeldReplayBuffer
-
-FORMAT_VERSION = 2
 
 File = str | Path | io.BufferedIOBase
 
@@ -65,28 +56,3 @@ def writing(file: File, suffix: str) -> AbstractContextManager[Any]:
 def check_version(file: File, version: int, newest: int) -> None:
     if version > newest:
         raise ValueError(f"{file} has format version {version}, newer than {newest}: upgrade sb3-hjdqn")
-
-
-def model_file(file: File) -> File:
-    """The file to load, checked to be a whole HJDQN model that this release can read."""
-    if isinstance(file, (str, os.PathLike)) and not os.path.isfile(file) and os.path.isfile(f"{file}.zip"):
-        file = f"{file}.zip"
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile("a checksum is wrong")
-            version = json.loads(archive.read("data"))["format_version"]
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise ValueError(f"{file} is not an HJDQN model, or it is damaged") from error
-    check_version(file, version, FORMAT_VERSION)
-    return file
-
-
-def read_replay_buffer(file: File) -> HeldReplayBuffer:
-    try:
-        buffer = load_from_pkl(file)
-    except (pickle.UnpicklingError, EOFError, ValueError) as error:
-        raise ValueError(f"cannot read the replay buffer {file}: {error}") from error
-    if not isinstance(buffer, HeldReplayBuffer):
-        raise ValueError(f"{file} is not a replay buffer of HJDQN, but a {type(buffer).__name__}")
-    return buffer

@@ -14,7 +14,7 @@ UNSUPPORTED = {
     "n_steps": (1, "use `hold`, or λ-returns with `update={'trace_decay': ...}`"),
     "optimize_memory_usage": (False, "its replay buffer already stores each observation once"),
     "use_sde": (False, "use `action_noise` or `exploration`"),
-    "use_sde_at_warmup": (False, "its warm-up is a random walk"),
+    "use_sde_at_warmup": (False, "its warm-up has noise of its own"),
     "sde_sample_freq": (-1, "use `action_noise` or `exploration`"),
 }
 

@@ -5,6 +5,7 @@ os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS
 
 import gymnasium as gym
 import pytest
+from helpers import MODEL_FREE
 from hypothesis import settings
 
 from pde_envs.errors import has_dolfinx
@@ -45,4 +46,10 @@ def env():
 @pytest.fixture(scope="session")
 def trained():
     """Shared, so tests must not train it further."""
-    return HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0"), seed=0).learn(5000)
+    return HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0"), seed=0).learn(3200)
+
+
+@pytest.fixture(scope="session")
+def q_learned():
+    """The same without an identified start."""
+    return HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0"), hold=4, seed=0, **MODEL_FREE).learn(5000)

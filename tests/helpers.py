@@ -2,9 +2,11 @@
 
 import gymnasium as gym
 import numpy as np
+from scipy.linalg import solve_discrete_are
 
 from pde_envs import Field, Grid, Point, Problem, Source
 
+MODEL_FREE = {"policy_kwargs": {"initialisation": "pca"}}
 QUICK = {"learning_starts": 100, "batch_size": 32, "seed": 0}
 
 
@@ -27,6 +29,11 @@ class Scalar(gym.Env):
     observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
     action_space = gym.spaces.Box(-3, 3, (1,))
 
+    @classmethod
+    def gain(cls, gamma=1.0):
+        p = solve_discrete_are(gamma**0.5 * cls.a, gamma**0.5 * cls.b, 1, cls.k).item()
+        return gamma * cls.a * cls.b * p / (cls.k + gamma * cls.b**2 * p)
+
     def __init__(self, length=10, terminates=False):
         self.length, self.terminates, self.actions = length, terminates, []
 
@@ -41,6 +48,22 @@ class Scalar(gym.Env):
         self.x, self.steps = self.a * self.x + self.b * action, self.steps + 1
         ended = self.steps == self.length
         return self.x.astype(np.float32), reward, ended and self.terminates, ended and not self.terminates, {}
+
+
+class Delayed(gym.Wrapper):
+    """Each action takes effect `delay` steps late."""
+
+    def __init__(self, env, delay=3):
+        super().__init__(env)
+        self.delay = delay
+
+    def reset(self, **options):
+        self.waiting = [np.zeros(self.action_space.shape)] * self.delay
+        return self.env.reset(**options)
+
+    def step(self, action):
+        self.waiting.append(action)
+        return self.env.step(self.waiting.pop(0))
 
 
 def everything_in(buffer):

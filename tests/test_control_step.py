@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from pde_envs import rollout
 from sb3_hjdqn import HJDQN
 from sb3_hjdqn.control import best_control, control_step
-from sb3_hjdqn.encoders import ConvolutionalEncoder
-from sb3_hjdqn.geometry import grid_points
-from sb3_hjdqn.q_networks import QNetwork
+from sb3_hjdqn.layout import Field, grid_points
+from sb3_hjdqn.networks.encoders import ConvolutionalEncoder
+from sb3_hjdqn.networks.observer import Observer
+from sb3_hjdqn.networks.q_network import QNetwork
 
 BOX = gym.spaces.Box(np.float32([-2, 0]), np.float32([1, 3]))
 
@@ -58,10 +59,10 @@ def test_the_argmax_finds_the_peak_or_the_nearest_bound():
 
 @given(st.integers(0, 2**31), st.floats(1e-3, 100), st.floats(-8, 6), st.booleans())
 def test_a_step_stays_within_reach_and_bounds_whatever_else_is_in_the_batch(
-    trained, seed, reach, exponent, stop_at_peak
+    q_learned, seed, reach, exponent, stop_at_peak
 ):
-    q_net, rng = trained.policy.q_net, np.random.default_rng(seed)
-    features = th.tensor(10**exponent * rng.normal(size=(6, q_net.encoder.features)), dtype=th.float32)
+    q_net, rng = q_learned.policy.q_net, np.random.default_rng(seed)
+    features = th.tensor(10**exponent * rng.normal(size=(6, q_net.input_size - 3)), dtype=th.float32)
     control = th.tensor(rng.uniform(-40, 40, (6, 3)).clip(-30, 30), dtype=th.float32)
     with th.no_grad():
         moved = control_step(q_net, features, control, reach, stop_at_peak)[0]
@@ -76,7 +77,7 @@ def test_the_closed_form_gradient_equals_autograd(env, net_arch):
     q_net = HJDQN("MlpPolicy", env, policy_kwargs={"net_arch": net_arch}, seed=0).policy.q_net
     for weights in q_net.parameters():
         th.nn.init.normal_(weights, std=0.3)
-    features, control = th.randn(5, q_net.encoder.features), 10 * th.randn(5, 3)
+    features, control = th.randn(5, q_net.input_size - 3), 10 * th.randn(5, 3)
     th.testing.assert_close(
         q_net.value_and_gradient(features, control), QNetwork.value_and_gradient(q_net, features, control)
     )
@@ -84,14 +85,18 @@ def test_the_closed_form_gradient_equals_autograd(env, net_arch):
 
 @pytest.mark.parametrize(("shape", "kernel"), [((64,), 4), ((12, 12), 3), ((6, 6, 6), 2)])
 def test_the_encoder_computes_a_strided_convolution(shape, kernel):
-    encoder = ConvolutionalEncoder(2 * np.prod(shape), 5, "random", grid_points(shape), channels=3)
+    size, basis = np.prod(shape), th.randn(2 * np.prod(shape), 5)
+    both = [Field(first + np.arange(size), grid_points(shape)) for first in (0, size)]
+    resampling = ConvolutionalEncoder.resampling(both, len(shape))
+    observer = Observer(centre=np.zeros(2 * size), scale=np.ones(2 * size), basis=basis, **resampling)
+    encoder = ConvolutionalEncoder(5, observer.details, len(shape), channels=3)
     fields = th.randn(4, 2, *shape)
     convolve = getattr(th.nn.functional, f"conv{len(shape)}d")
     maps = th.nn.functional.silu(
         convolve(fields, encoder.kernel.T.reshape(3, 2, *[kernel] * len(shape)), stride=kernel)
     )
-    expected = fields.flatten(1) @ encoder.basis + 0.3 * maps.movedim(1, -1).flatten(1) @ encoder.readout
-    th.testing.assert_close(encoder(encoder.reduce(fields.flatten(1))), expected)
+    expected = fields.flatten(1) @ basis + 0.3 * maps.movedim(1, -1).flatten(1) @ encoder.readout
+    th.testing.assert_close(encoder(observer(fields.flatten(1))), expected)
 
 
 def test_with_its_state_predict_obeys_the_rate_limit(trained, env, tmp_path):
@@ -102,10 +107,11 @@ def test_with_its_state_predict_obeys_the_rate_limit(trained, env, tmp_path):
     assert moves.max() == pytest.approx(0.1, abs=1e-5)
 
 
-def test_only_the_environment_whose_episode_starts_forgets_its_control(trained, env):
+def test_only_the_environment_whose_episode_starts_forgets_its_control(q_learned, env):
+    trained = q_learned
     observations = np.array([env.reset()[0]] * 2)
     actions, (memory,) = trained.predict(observations, (np.full((2, 3), 30.0),), np.array([True, False]))
-    np.testing.assert_allclose(actions[0], trained.predict(observations[0])[0], atol=1e-3)
+    np.testing.assert_allclose(actions[0], trained.predict(observations)[0][0], atol=1e-3)
     assert np.linalg.norm(actions[1] - 30) == pytest.approx(trained.dt * trained.lipschitz_constant)
     assert (memory == actions).all() and not np.shares_memory(memory, actions)
 
@@ -131,3 +137,8 @@ def test_predict_works_where_gradients_are_switched_off(env, mode, activation):
 def test_predict_names_bad_input(trained, arguments, message):
     with pytest.raises(ValueError, match=message):
         trained.predict(*arguments)
+
+
+def test_calling_the_policy_gives_the_actions_of_predict(trained, env):
+    observations = np.array([env.reset()[0], -env.reset()[0] / 2])
+    np.testing.assert_array_equal(trained.policy(th.tensor(observations)), trained.predict(observations)[0])

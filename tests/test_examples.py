@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import sys
@@ -16,12 +17,12 @@ SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def briefly(monkeypatch, tmp_path):
+def briefly(monkeypatch, tmp_path, request):
     """Cuts every `learn` short, and keeps the files out of the checkout."""
-    learn = HJDQN.learn
+    learn, most = HJDQN.learn, getattr(request, "param", 400)
 
     def short_learn(model, total_timesteps=20_000, *args, **kwargs):
-        return learn(model, min(total_timesteps, 4000 if type(model) is HJDQN else 5), *args, **kwargs)
+        return learn(model, min(total_timesteps, most if type(model) is HJDQN else 5), *args, **kwargs)
 
     monkeypatch.setattr(HJDQN, "learn", short_learn)
     monkeypatch.setattr("sys.argv", ["example"])
@@ -33,17 +34,33 @@ def briefly(monkeypatch, tmp_path):
 
 
 @pytest.mark.dolfinx
-@pytest.mark.parametrize("name", ["burgers", "plate", "allen_cahn_2d", "heat_3d"])
-def test_an_example_trains_and_writes_its_report(name, briefly, capsys):
+@pytest.mark.parametrize(
+    ("name", "briefly", "highest_ratio"),
+    [
+        ("burgers", 1500, 1.1),
+        ("plate", 800, 1.05),
+        ("allen_cahn_2d", 1500, 1.5),
+        ("heat_3d", 800, 1.1),
+        ("beam", 1500, 1.2),
+        ("unstable_rod", 800, 1.05),
+        ("fitzhugh_nagumo", 7000, 6),
+        ("steel_bar", 5000, 20),
+    ],
+    indirect=["briefly"],
+)
+def test_a_short_run_of_an_example_controls_its_plant_and_writes_its_report(name, briefly, highest_ratio, capsys):
     runpy.run_path(ROOT / "examples" / f"{name}.py", run_name="__main__")
-    assert 0.95 < float(capsys.readouterr().out.split()[-1]) < 10
+    metrics = json.loads(Path("reports", name, "metrics.json").read_text())
+    assert float(capsys.readouterr().out.split()[-1]) == metrics["cost_ratio"]
+    assert 0.999 < metrics["cost_ratio"] < highest_ratio < metrics["uncontrolled_cost"] / metrics["optimal_cost"] / 1.5
     assert Path("reports", name, "index.html").stat().st_size > 100_000
 
 
+@pytest.mark.parametrize("briefly", [1500], indirect=True)
 def test_the_demo_prints_three_costs_and_draws_them(briefly, capsys):
     runpy.run_path(ROOT / "examples" / "demo.py", run_name="__main__")
     uncontrolled, learned, riccati = map(float, re.findall(r" J = +([\d.]+)", capsys.readouterr().out))
-    assert (uncontrolled, riccati) == (1999.43, 284.28) and 277 < learned < uncontrolled
+    assert (uncontrolled, riccati) == (1999.43, 284.28) and 277 < learned < 1.05 * riccati
     assert Path("demo/states.png").exists() and Path("demo/report/index.html").exists()
 
 

@@ -2,15 +2,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from helpers import Scalar, everything_in
+from helpers import MODEL_FREE, Scalar, everything_in
 from scipy.linalg import solve_discrete_are
 
 from sb3_hjdqn import HJDQN, PrioritizedReplayBuffer, Update
-from sb3_hjdqn.bellman import Task, bellman_fit
 from sb3_hjdqn.buffers import Transition
 from sb3_hjdqn.experiments import score
+from sb3_hjdqn.networks.q_network import QNetwork
 from sb3_hjdqn.policies import HJDQNPolicy
-from sb3_hjdqn.q_networks import QNetwork
+from sb3_hjdqn.update import Task, bellman_fit
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,8 @@ from sb3_hjdqn.q_networks import QNetwork
 def test_each_method_recovers_the_riccati_feedback_of_the_scalar_problem(settings):
     a, b, k, gamma = Scalar.a, Scalar.b, Scalar.k, 0.85
     p = solve_discrete_are(gamma**0.5 * a, gamma**0.5 * b, 1, k).item()
-    gain = gamma * a * b * p / (k + gamma * b * b * p)
+    gain = Scalar.gain(gamma)
+    settings = settings | MODEL_FREE
     model = HJDQN("QuadraticPolicy", Scalar(), gamma=gamma, hold=1, lipschitz_constant=6, seed=0, **settings).learn(
         4000
     )
@@ -46,7 +47,7 @@ class OneWeight(QNetwork):
 class OneWeightPolicy(HJDQNPolicy):
     """Q(y, u) = weight · y."""
 
-    def make_q_net(self):
+    def make_q_net(self, observer):
         return OneWeight(self.action_space)
 
 
@@ -63,7 +64,7 @@ def one_weight_model(transitions, **settings):
     serial = None
     for y, reward, following, explored in transitions:
         transition = Transition(np.float32([y]), np.zeros(1), reward, 1, np.float32([following]), False, explored)
-        serial = model.replay_buffer.add(transition, serial)
+        serial = model.replay_buffer.store(transition, serial)
     model.replay_buffer._choose = lambda _: (np.arange(len(transitions)), None)
     return model
 
@@ -95,9 +96,8 @@ def test_the_lambda_return_mixes_the_n_step_returns_and_q_lambda_stops_at_explor
     gamma, decay = 0.9, 0.6
     update = Update(trace_decay=decay, cut_traces=cut_traces, loss="squared", value_cap=None)
     model = one_weight_model([(1, 5, 2, True), (2, -3, 4, False), (4, 7, 3, True)], gamma=gamma, update=update)
-    batch = model.replay_buffer.draw(3, model.policy.q_net.reduce, None, update.trace_length)
-    with model.policy.q_net.fitting():
-        errors = bellman_fit(model.policy, batch, update, Task(gamma)).errors
+    batch = model.replay_buffer.draw(3, model.policy.observer, None, update.trace_length)
+    errors = bellman_fit(model.policy, batch, update, Task(gamma)).errors.ravel().tolist()
     one, two, three = 5 + gamma * 2, 5 - gamma * 3 + gamma**2 * 4, 5 - gamma * 3 + gamma**2 * 7 + gamma**3 * 3
     tail = two if cut_traces else (1 - decay) * two + decay * three
     assert errors[0] + 1 == pytest.approx((1 - decay) * one + decay * tail)
@@ -114,31 +114,35 @@ def test_the_lambda_return_mixes_the_n_step_returns_and_q_lambda_stops_at_explor
     ids=["Q(lambda)", "prioritised", "hybrid"],
 )
 def test_each_further_method_learns_to_control(settings, env):
-    assert score(HJDQN("PDECnnPolicy", env, seed=0, batch_size=128, **settings).learn(3000), env).cost_ratio < 2
+    assert (
+        score(HJDQN("PDECnnPolicy", env, seed=0, batch_size=128, **MODEL_FREE | settings).learn(3000), env).cost_ratio
+        < 2
+    )
 
 
 @pytest.mark.parametrize("initialisation", ["pca", "hybrid"])
 def test_the_initialisations_fit_the_first_states(initialisation):
     options = {"initialisation": initialisation, "features": 16}
     model = HJDQN("PDECnnPolicy", gym.make("AllenCahn-v0"), policy_kwargs=options, seed=0)
-    while not model.policy.is_calibrated:
+    while not model.calibration.is_final:
         model.learn(4, reset_num_timesteps=False)
-    encoder, batch = model.policy.q_net.encoder, everything_in(model.replay_buffer)
-    states = encoder.standardise(batch.reduced[: len(batch.controls)])
-    directions = encoder.basis / encoder.basis.norm(dim=0)
-    np.testing.assert_allclose(directions.T @ directions, np.eye(16), atol=1e-4)
-    sizes = (states @ encoder.basis).square().mean(dim=0).sqrt()
+    observer, q_net, observations = model.policy.observer, model.policy.q_net, everything_in(model.replay_buffer).states
+    directions, states = observer.basis / observer.basis.norm(dim=0), observations - observer.centre
+    np.testing.assert_allclose(directions.T @ directions, np.eye(observer.features), atol=1e-4)
+    inputs = q_net.inputs(observer(observations)[:, : observer.features], th.zeros(len(states), 3))[:, 3:]
+    sizes = inputs.square().mean(dim=0).sqrt()
     if initialisation == "pca":
         assert (states - states @ directions @ directions.T).norm() < 0.01 * states.norm()
-        assert sizes[0] == pytest.approx(1, abs=1e-3)
+        assert 1 <= sizes.max() < 1.5 and sizes.min() < 0.05  # the scales weigh outliers less
     else:
-        np.testing.assert_allclose(sizes, 1, atol=1e-3)
+        assert 0.8 < sizes.min() < sizes.max() < 1.5
 
 
 @pytest.mark.parametrize(("state", "error"), [(-100, -25), (-120, -5), (-500, 0)])
 def test_targets_push_q_down_no_further_than_the_cap(state, error):
     """The cost is 1 and so is its mean, so the cap is 0.25 · 250 · 2 = 125."""
     model = one_weight_model([(state, -1, -1000, False)], gamma=0.9)
-    batch = model.replay_buffer.draw(1, model.policy.q_net.reduce)
-    with model.policy.q_net.fitting():
-        assert bellman_fit(model.policy, batch, Update(loss="squared"), Task(0.9)).errors == pytest.approx([error])
+    batch = model.replay_buffer.draw(1, model.policy.observer)
+    assert bellman_fit(model.policy, batch, Update(loss="squared"), Task(0.9)).errors.item() == pytest.approx(
+        error, abs=1e-4
+    )

@@ -9,16 +9,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from helpers import QUICK, everything_in
+from helpers import QUICK, Delayed, everything_in
+from stable_baselines3 import TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from pde_envs import PDEEnv, rollout
-from sb3_hjdqn import HJDQN
-from sb3_hjdqn.experiments import score
+from sb3_hjdqn import HJDQN, PublishedHJDQN
+from sb3_hjdqn.experiments import rivals, score
 from sb3_hjdqn.policies import PDECnnPolicy
 
 DATA = Path(__file__).parent / "data"
+RELEASED = json.loads((DATA / "release_0.3.0.json").read_text())
 
 
 @pytest.fixture
@@ -40,9 +42,70 @@ def test_a_model_of_each_format_acts_and_trains_as_when_it_was_saved(policy, ver
     model.load_replay_buffer(DATA / "replay_buffer_v1.pkl")
     if version == 1:
         assert everything_in(model.replay_buffer).rewards.sum() == pytest.approx(expected["stored_rewards"])
-    assert (model.update.resume_search, model.policy.q_net.encoder.misses_much) == (version > 1, version == 1)
+    assert model.update.resume_search == (version > 1)
     updates = model._n_updates
     assert model.learn(20)._n_updates == updates + 10
+
+
+@pytest.mark.dolfinx
+@pytest.mark.parametrize(
+    ("name", "file", "algorithm"),
+    [
+        *[(name, f"{name}_v2.zip", HJDQN) for name in ("convolving", "dense", "warming_up")],
+        ("published", "published_v2.zip", PublishedHJDQN),
+        ("rival", "rival_v1.zip", rivals.TD3),
+        ("rival", "rival_v1.zip", TD3),
+    ],
+)
+def test_each_kind_of_model_of_release_0_3_0_acts_as_then_and_trains_on(name, file, algorithm, tmp_path):
+    expected, env = RELEASED[name], gym.make("PDE-Lin1D-v0", cells=20, horizon=0.5)
+    algorithm.load(DATA / file).save(tmp_path / "again")
+    for path in (DATA / file, tmp_path / "again"):
+        model = algorithm.load(path, env)
+        np.testing.assert_allclose(rollout(model, env, steps=5).controls, expected["controls"], atol=0.02)
+        if name != "rival":
+            found = model.q_values(env.reset()[0], [[-4.0, 0, 1], [7.0, 2, -3]])
+            np.testing.assert_allclose(found, expected["q_values"], rtol=1e-4)
+    updates = model._n_updates
+    assert model.learn({"warming_up": 700, "rival": 120}.get(name, 12))._n_updates > updates
+
+
+def test_a_prioritised_buffer_of_format_1_keeps_its_transitions_and_priorities():
+    expected, model = RELEASED["prioritized_buffer"], HJDQN.load(DATA / "convolving_v2.zip")
+    model.load_replay_buffer(DATA / "prioritized_buffer_v1.pkl")
+    buffer = model.replay_buffer
+    found = buffer.size(), everything_in(buffer).rewards.sum().item(), buffer._sums[1]
+    assert found == pytest.approx((expected["size"], expected["rewards"], expected["priorities"]))
+    assert buffer.draw(8, model.policy.observer).weights.mean() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["filtering", "identified"])
+def test_a_model_of_format_3_acts_and_trains_as_when_it_was_saved(name):
+    expected, env = json.loads((DATA / "models_v3.json").read_text())[name], PDEEnv(DATA / "operators_v1.npz")
+    env = env if name == "identified" else Delayed(env)
+    model = HJDQN.load(DATA / f"{name}_v3.zip", env)
+    np.testing.assert_allclose(rollout(model, env, steps=8, seed=0).controls[:, 0], expected, atol=0.02)
+    if name == "filtering":
+        model.load_replay_buffer(DATA / "replay_buffer_v2.pkl")
+        assert len(model.replay_buffer.fitted) > 50 and model.policy.observer.has_memory
+        updates = model._n_updates
+        assert model.learn(20)._n_updates == updates + 10
+
+
+def test_load_takes_the_policy_kwargs_that_the_model_was_built_with_and_no_others(env, tmp_path):
+    built_with = {"net_arch": (8, 4), "activation_fn": th.nn.Tanh, "optimizer_kwargs": None}
+    HJDQN("MlpPolicy", env, policy_kwargs=built_with).save(tmp_path / "model")
+    assert HJDQN.load(tmp_path / "model", policy_kwargs=built_with).policy.q_net.layers[0].shape == (8, 4)
+    with pytest.raises(ValueError, match=r"net_arch=\[8\], but the model was built with"):
+        HJDQN.load(tmp_path / "model", policy_kwargs={"net_arch": [8]})
+
+
+def test_a_new_model_takes_over_the_parameters_of_a_trained_one(trained, saved, env):
+    observation = env.reset()[0]
+    for source in (saved, trained.get_parameters()):
+        model = HJDQN("PDECnnPolicy", env)
+        model.set_parameters(source)
+        np.testing.assert_array_equal(model.predict(observation)[0], trained.predict(observation)[0])
 
 
 def test_a_loaded_model_acts_identically_in_a_process_without_pde_envs(trained, saved, env):
@@ -65,7 +128,9 @@ def test_a_model_and_its_policy_also_save_to_streams_and_alone(trained, env, tmp
 
 
 @pytest.mark.parametrize("with_buffer", [False, True])
-def test_continued_training_keeps_what_was_learned(trained, saved, env, with_buffer):
+def test_continued_q_learning_keeps_what_was_learned(q_learned, saved, env, with_buffer):
+    trained = q_learned
+    trained.save(saved)
     model = HJDQN.load(saved, make_vec_env("PDE-Lin1D-v0", 2))
     if with_buffer:
         trained.save_replay_buffer(saved.with_name("buffer"))
@@ -74,6 +139,11 @@ def test_continued_training_keeps_what_was_learned(trained, saved, env, with_buf
     model.learn(400, reset_num_timesteps=with_buffer is False)
     assert model._n_updates == trained._n_updates + 200 and model.hold == trained.hold
     assert score(model, env).cost_ratio < 1.1
+
+
+def test_a_few_further_steps_do_not_replace_an_identified_start(trained, saved, env):
+    model = HJDQN.load(saved, env).learn(400)
+    assert rollout(model, env).cost == rollout(trained, env).cost
 
 
 def test_a_model_saved_during_the_warm_up_goes_on_to_learn(env, tmp_path):

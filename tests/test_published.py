@@ -50,7 +50,7 @@ def test_one_update_is_lines_11_to_13_of_algorithm_10(env_id):
         env.unwrapped.grid_shape,
     )
     batch = everything_in(model.replay_buffer)
-    (y, next_y), u = batch.reduced.chunk(2), batch.controls.clone().requires_grad_()
+    y, next_y, u = batch.states, batch.next_states, batch.controls.clone().requires_grad_()
 
     (gradient,) = th.autograd.grad(as_in_the_tables(online, y, u, shape).sum(), u)
     next_u = u + h * limit * gradient / gradient.norm(dim=1, keepdim=True)

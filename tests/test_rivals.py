@@ -17,7 +17,7 @@ SMALL = {
 
 
 @pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC"])
-def test_without_aids_a_rival_is_sb3s_own(name):
+def test_without_further_settings_a_rival_is_sb3s_own(name):
     ours, theirs = (getattr(module, name)("MlpPolicy", Scalar(), **SMALL).learn(40) for module in (rivals, sb3))
     th.testing.assert_close(ours.policy.state_dict(), theirs.policy.state_dict(), rtol=0, atol=0)
 
@@ -40,7 +40,7 @@ def test_scaling_gives_features_and_rewards_of_size_one_and_survives_saving(name
     model = getattr(rivals, name)("MlpPolicy", env, hold=2, scaling=True, learning_rate_decay=True, **SMALL).learn(21)
     stored = th.tensor(model.replay_buffer.observations[:10, 0])
     for network in (model.actor, model.critic, model.critic_target):
-        assert network.features_extractor(stored)[:, 0].square().mean().item() == pytest.approx(1, rel=1e-3)
+        assert network.features_extractor(stored).square().mean(dim=0).max().item() == pytest.approx(1, rel=1e-3)
         th.testing.assert_close(network.features_extractor(stored), model.actor.features_extractor(stored))
     assert abs(model.replay_buffer.rewards[:10]).mean() == pytest.approx(1) and model.reward_scale > 1
     assert model.actor.optimizer.param_groups[0]["lr"] == 0

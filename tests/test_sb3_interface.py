@@ -1,8 +1,11 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from helpers import QUICK, Scalar, everything_in
+from gymnasium.wrappers import FrameStackObservation
+from helpers import MODEL_FREE, QUICK, Scalar, diffusion, everything_in, heat
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -13,6 +16,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from pde_envs import PDEEnv
 from sb3_hjdqn import HJDQN
 from sb3_hjdqn.experiments import CostRatioCallback, score
 from sb3_hjdqn.hjdqn import DivergenceError
@@ -38,7 +42,7 @@ def test_several_normalised_environments_learn():
     env = VecNormalize(make_vec_env("AllenCahn-v0", 4, seed=0))
     model = HJDQN("PDECnnPolicy", env, seed=0).learn(8000)
     count, batch = env.obs_rms.count, everything_in(model.replay_buffer)
-    assert batch.reduced.max() == pytest.approx(5)  # stored as the environment gave them
+    assert batch.states.max() == pytest.approx(5)  # stored as the environment gave them
     plain = score(model, gym.make("AllenCahn-v0"))
     assert plain.cost_ratio < 1.25
     assert score(model, env).cost == pytest.approx(plain.cost, rel=1e-4) and env.obs_rms.count == count
@@ -49,7 +53,21 @@ def test_the_grid_is_found_through_wrappers_frame_stacks_and_processes():
     model = HJDQN("PDECnnPolicy", VecFrameStack(env, 2), **QUICK).learn(120)
     env.close()
     assert model.dt == 0.01 and model.geometry["grid_shape"] == (33, 33)
-    assert model.policy.q_net.encoder.kernel.shape == (2 * 3 * 3, 4)
+    assert [(field.entries[0], len(field.entries)) for field in model.policy.layout.fields] == [(0, 1089), (1089, 1089)]
+
+
+@pytest.mark.dolfinx
+@pytest.mark.parametrize(
+    "stack", [lambda env: VecFrameStack(make_vec_env(lambda: env), 3), partial(FrameStackObservation, stack_size=3)]
+)
+def test_the_time_in_stacked_frames_is_no_part_of_the_field(stack):
+    from ufl import dx
+
+    env = stack(PDEEnv(heat(form=lambda y, v, w: diffusion(y, v, w) + w.t * y * v * dx)))
+    model = HJDQN("PDECnnPolicy", env, policy_kwargs={"initialisation": "random"}, **QUICK).learn(104)
+    frames = model.policy.observer.scale.view(3, 22)
+    assert (frames[:, :21] == frames[:, :1]).all() and (frames[:, 21] != frames[:, 0]).all()
+    assert set(model.policy.observer.sources.tolist()) == set(range(66)) - {21, 43, 65}
 
 
 def test_mlp_policy_serves_spaces_of_any_shape():
@@ -59,9 +77,10 @@ def test_mlp_policy_serves_spaces_of_any_shape():
     assert model.dt == 0.05 and env.action_space.contains(model.predict(env.reset()[0])[0])
 
 
-def test_tensorboard_gets_the_loss_q_its_gradient_and_the_cost_ratio(env, tmp_path):
+@pytest.mark.parametrize("settings", [QUICK, {"seed": 0}])
+def test_tensorboard_gets_the_loss_q_its_gradient_and_the_cost_ratio(env, tmp_path, settings):
     watch = CostRatioCallback(gym.make("PDE-Lin1D-v0"), eval_freq=200)
-    model = HJDQN("PDECnnPolicy", env, tensorboard_log=str(tmp_path), **QUICK)
+    model = HJDQN("PDECnnPolicy", env, tensorboard_log=str(tmp_path), **settings)
     model.learn(400, watch, log_interval=1, progress_bar=True)
     events = EventAccumulator(str(tmp_path / "HJDQN_1")).Reload()
     last = {tag: events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"]}
@@ -82,15 +101,14 @@ def test_training_goes_on_cleanly_after_a_callback_has_stopped_it():
     model = HJDQN("MlpPolicy", Scalar(length=50), hold=1, **QUICK)
     model.learn(100, lambda local, _: local["self"].num_timesteps != 7).learn(20, reset_num_timesteps=False)
     batch = everything_in(model.replay_buffer)
-    states, following = batch.reduced.chunk(2)
-    th.testing.assert_close(following, Scalar.a * states + Scalar.b * batch.controls)
+    th.testing.assert_close(batch.next_states, Scalar.a * batch.states + Scalar.b * batch.controls)
 
 
 def test_a_second_learn_neither_repeats_the_warm_up_nor_refits_the_scales(env):
     model = HJDQN("PDECnnPolicy", env, **QUICK).learn(200)
-    scales, updates = {name: value.clone() for name, value in model.policy.q_net.named_buffers()}, model._n_updates
+    scales, updates = {name: value.clone() for name, value in model.policy.named_buffers()}, model._n_updates
     model.learn(40)
-    th.testing.assert_close(dict(model.policy.q_net.named_buffers()), scales, rtol=0, atol=0)
+    th.testing.assert_close(dict(model.policy.named_buffers()), scales, rtol=0, atol=0)
     assert model._n_updates == updates + 20
 
 
@@ -103,7 +121,7 @@ def test_a_second_learn_neither_repeats_the_warm_up_nor_refits_the_scales(env):
     ],
 )
 def test_a_plain_learning_rate_decays_and_a_schedule_is_followed(settings, halfway):
-    model = HJDQN("MlpPolicy", Scalar(), hold=1, **QUICK, **settings)
+    model = HJDQN("MlpPolicy", Scalar(), hold=1, **QUICK, **MODEL_FREE, **settings)
     model.learn(400, lambda local, _: local["self"].num_timesteps <= 200)
     assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(halfway)
 
@@ -115,7 +133,7 @@ def test_action_noise_replaces_the_default_noise(n_envs):
         OrnsteinUhlenbeckActionNoise(np.full(1, 9.0), np.zeros(1), 1, 1),
     ):
         model = HJDQN("MlpPolicy", make_vec_env(Scalar, n_envs), action_noise=noise, hold=1, **QUICK).learn(160)
-        assert (everything_in(model.replay_buffer).controls[100:] == 3).all()
+        assert (everything_in(model.replay_buffer).controls[104:] == 3).all()
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,28 @@
-"""The update's written-out derivatives, its search for the next control, and the features that it works on."""
+"""The update's loss, its search for the next control, and the features that it works on."""
 
 import copy
 
 import numpy as np
 import pytest
 import torch as th
-from helpers import QUICK, Scalar
+from helpers import MODEL_FREE, QUICK, Scalar
 from torch.nn import functional
 
 from sb3_hjdqn import HJDQN, Update
-from sb3_hjdqn.bellman import Task, bellman_fit
-from sb3_hjdqn.encoders import Projection
+from sb3_hjdqn.calibration import Episode, Limits, calibrate
+from sb3_hjdqn.layout import Field, Layout
+from sb3_hjdqn.update import Task, bellman_fit
 
 
-def loss_by_autograd(model, batch, next_controls, episodic):
+def described_loss(model, batch, next_controls, episodic):
     """The default loss, straight from its description."""
     q, frozen, update = model.policy.q_net, model.policy.q_net_target, model.update
-    states, next_states = batch.reduced.chunk(2)
+    states, next_states = batch.states, batch.next_states
     rewards, discounts = batch.rewards / q.reward_scale, model.gamma**batch.steps
     spans = (1 - discounts) / (1 - model.gamma)
-    values, through_target = q(q.encode(states), batch.controls), q(q.encode(next_states), next_controls)
-    next_values = frozen(frozen.encode(next_states), next_controls) + 0.5 * (through_target - through_target.detach())
-    level = 25 * q.offset * (1 - discounts) if episodic else q.steady_reward / q.steps_per_decision * spans
+    values, through_target = q(q.encoder(states), batch.controls), q(q.encoder(next_states), next_controls)
+    next_values = frozen(frozen.encoder(next_states), next_controls) + 0.5 * (through_target - through_target.detach())
+    level = 25 * q.offset * (1 - discounts) if episodic else q.steady_reward / q.hold * spans
     sizes = rewards.abs()
     floors = -0.25 * (sizes + sizes.mean()) * (1 / (1 - discounts)).clamp_min(250)
     targets = th.maximum(rewards - level + discounts * next_values, th.minimum(values.detach(), floors))
@@ -40,32 +41,34 @@ def loss_by_autograd(model, batch, next_controls, episodic):
         ("QuadraticPolicy", {}),
     ],
 )
-def test_the_gradient_of_the_loss_equals_autograds(env, policy, options, episodic):
+def test_the_loss_and_its_gradient_are_those_of_the_manual(env, policy, options, episodic):
     model = HJDQN(policy, env, policy_kwargs=options, gamma=0.9, hold=4, **QUICK).learn(160)
     q_net = model.policy.q_net
     for weights in q_net.parameters():
         weights.data += 0.3 * th.randn_like(weights)
-    batch = model.replay_buffer.draw(64, q_net.reduce)
-    with q_net.fitting():
-        fit = bellman_fit(model.policy, batch, model.update, Task(model.gamma, 4, episodic))
+    batch = model.replay_buffer.draw(64, model.policy.observer)
+    fit = bellman_fit(model.policy, batch, model.update, Task(model.gamma, 4, episodic))
+    q_net.zero_grad()
+    fit.loss.backward()
     found = {name: copy.deepcopy(weights.grad) for name, weights in q_net.named_parameters()}
     q_net.zero_grad()
-    loss = loss_by_autograd(model, batch, fit.next_controls.clone(), episodic)
+    loss = described_loss(model, batch, fit.next_controls.clone(), episodic)
     loss.backward()
-    assert fit.loss == pytest.approx(loss.item(), rel=1e-4)
+    assert fit.loss.item() == pytest.approx(loss.item(), rel=1e-4)
     th.testing.assert_close(found, {name: each.grad for name, each in q_net.named_parameters()}, rtol=2e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("limit", [1e4, 20])
 def test_repeated_targets_climb_a_narrow_ridge_and_keep_the_rate_limit(env, limit):
-    model = HJDQN("QuadraticPolicy", env, learning_rate=0, lipschitz_constant=limit, hold=2, **QUICK).learn(104)
+    model = HJDQN(
+        "QuadraticPolicy", env, learning_rate=0, lipschitz_constant=limit, hold=2, **QUICK, **MODEL_FREE
+    ).learn(104)
     q_net, buffer = model.policy.q_net, model.replay_buffer
     q_net.weights.data.zero_()[:3, :3] = -th.diag(th.tensor([30.0, 1, 1]))
     buffer._choose = lambda _: (np.arange(buffer.size()), None)
     model.train(200)
-    batch = buffer.draw(1, q_net.reduce)
-    with q_net.fitting():
-        single = bellman_fit(model.policy, batch, Update(resume_search=False), Task(model.gamma)).next_controls
+    batch = buffer.draw(1, model.policy.observer)
+    single = bellman_fit(model.policy, batch, Update(resume_search=False), Task(model.gamma)).next_controls
     if limit == 20:
         np.testing.assert_allclose((batch.next_controls - batch.controls).norm(dim=1), 2 * 0.01 * limit, rtol=1e-4)
     else:
@@ -74,42 +77,24 @@ def test_repeated_targets_climb_a_narrow_ridge_and_keep_the_rate_limit(env, limi
 
 @pytest.mark.parametrize(("length", "terminates", "fitted"), [(10, False, [4]), (10, True, [2, 4]), (3, False, [3])])
 def test_a_hold_that_the_time_limit_cut_short_is_not_fitted(length, terminates, fitted):
-    model, seen = HJDQN("MlpPolicy", Scalar(length, terminates), hold=4, **QUICK).learn(120), set()
+    model, seen = HJDQN("MlpPolicy", Scalar(length, terminates), hold=4, **QUICK, **MODEL_FREE).learn(120), set()
     buffer = model.replay_buffer
     buffer.record_errors = lambda indices, errors: seen.update(
-        buffer.gather(indices[errors != 0], None).steps.ravel().tolist()
+        buffer.gather(indices[errors.numpy().ravel() != 0], None).steps.ravel().tolist()
     )
     model.train(5)
     assert sorted(seen) == fitted
 
 
 def test_an_episodic_task_of_costs_alone_keeps_q_below_zero():
-    model = HJDQN("MlpPolicy", Scalar(terminates=True), **QUICK).learn(600)
-    assert model.policy.q_net.level(model.gamma, episodic=True) == 0 and model._n_updates
+    model = HJDQN("MlpPolicy", Scalar(terminates=True), **QUICK, **MODEL_FREE).learn(600)
+    assert model.policy.q_net.episodic_level() == 0 and model._n_updates
 
 
-def states_of_rank(rank, decay):
-    th.manual_seed(0)
-    return (th.randn(300, rank) * decay ** th.arange(rank)) @ th.linalg.qr(th.randn(80, 80))[0][:rank]
-
-
-def test_later_data_add_the_modes_that_the_first_lacked_and_change_no_other():
-    projection, later = Projection(80, 32, "pca", field_size=80), states_of_rank(20, 0.8)
-    projection.calibrate(later[:16])
-    before = projection.reduce(later)
-    projection.add_modes(later)
-    directions = functional.normalize(projection.basis, dim=0)
-    th.testing.assert_close(projection.reduce(later)[:, :16], before[:, :16])
-    assert projection.basis.any(dim=0).sum() == 20 and not projection.misses_much
-    th.testing.assert_close(later @ directions @ directions.T, later, atol=1e-4, rtol=0)
-
-
-def test_the_target_network_gets_the_later_modes_too(trained):
-    online, target = trained.policy.q_net.encoder, trained.policy.q_net_target.encoder
-    assert online.basis.any(dim=0).sum() == 28 and th.equal(online.basis, target.basis)
-
-
-def test_the_learned_correction_applies_where_the_modes_are_too_few():
-    projection = Projection(80, 32, "pca", field_size=80)
-    projection.calibrate(states_of_rank(80, 1.0))
-    assert projection.misses_much and projection.basis.any(dim=0).all()
+@pytest.mark.parametrize(("rank", "modes", "too_few"), [(12, 12, False), (80, 32, True)])
+def test_the_modes_follow_the_rank_of_the_states_and_an_encoder_joins_where_they_are_too_few(rank, modes, too_few):
+    rng, layout = np.random.default_rng(0), Layout(80, (Field(np.arange(80), None),))
+    states = rng.normal(size=(301, rank)) @ np.linalg.qr(rng.normal(size=(80, 80)))[0][:rank]
+    episode, limits = Episode(states, np.zeros((300, 1)), np.zeros(300)), Limits(-np.ones(1), np.ones(1))
+    scales = calibrate([episode], layout, limits, features=32, initialisation="pca").scales
+    assert (scales.modes.basis.shape[1], scales.too_few_modes) == (modes, too_few)

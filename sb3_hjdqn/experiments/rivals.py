@@ -1,6 +1,5 @@
-"""SB3's DDPG, TD3 and SAC, with the aids of HJDQN that suit any algorithm. Their updates are SB3's own."""
+"""SB3's DDPG, TD3 and SAC, with the settings of HJDQN that suit any algorithm. Their updates are SB3's own."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,24 +11,47 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_hjdqn import defaults
-from sb3_hjdqn.encoders import Projection
-from sb3_hjdqn.geometry import read
+from sb3_hjdqn import defaults, formats
+from sb3_hjdqn.calibration import Episode, Limits, Scales, calibrate
+from sb3_hjdqn.geometry import read_geometry
+from sb3_hjdqn.holding import Holds
+from sb3_hjdqn.layout import layout_if_stated
+from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.settings import check_number
 
 
 class ScaledFeatures(BaseFeaturesExtractor):
-    """The fixed stage of HJDQN's encoder: one scale for the field, and its leading modes in the first data."""
+    """HJDQN's features: one scale for each field, and the leading modes of the first data.
+
+    :param field_size: Unused, but in the arguments that models of release 0.3.0 have stored.
+    """
 
     def __init__(self, observation_space: spaces.Box, features: int = 16, field_size: int = 0) -> None:
-        projection = Projection(spaces.flatdim(observation_space), features, "pca", field_size)
-        super().__init__(observation_space, projection.features)
-        self.projection = projection
+        size = spaces.flatdim(observation_space)
+        super().__init__(observation_space, min(features, size))
+        self.projection = Observer(centre=np.zeros(size), scale=np.ones(size), basis=np.eye(size, self.features_dim))
+
+    def take_scales(self, scales: Scales) -> None:
+        (centre, scale, basis), count = scales.modes, scales.modes.basis.shape[1]
+        self.projection.centre.copy_(th.tensor(centre + scale * (scales.origin[-count:] @ np.linalg.pinv(basis))))
+        self.projection.scale.copy_(th.tensor(scale))
+        self.projection.basis.zero_()[:, :count] = th.tensor(basis / scales.units[-count:])
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         projection = self.projection
         basis = projection.basis / projection.scale[:, None]  # scaling the basis spares two passes over the batch
         return th.addmm(-projection.centre @ basis, observations.flatten(1), basis)
+
+    def _load_from_state_dict(self, weights: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        formats.upgrade_rival_features(weights, prefix)
+        super()._load_from_state_dict(weights, prefix, *arguments)
+
+
+class _Discard:
+    """In place of a replay buffer."""
+
+    def add(self, *transition: Any) -> None:
+        pass
 
 
 class Aided(OffPolicyAlgorithm):
@@ -51,20 +73,16 @@ class Aided(OffPolicyAlgorithm):
         set_up = kwargs.pop("_init_setup_model", True)
         super().__init__(*args, _init_setup_model=False, **kwargs)  # type: ignore[call-arg]
         if scaling and self.env is not None:
-            points, size = read(self.env, "observation_coordinates"), spaces.flatdim(self.observation_space)
-            field = {} if points is None else {"field_size": size - size % len(points)}
-            extractor = {"features_extractor_class": ScaledFeatures, "features_extractor_kwargs": field}
-            self.policy_kwargs = self.policy_kwargs | extractor
+            self.policy_kwargs = self.policy_kwargs | {"features_extractor_class": ScaledFeatures}
         if set_up:
             self._setup_model()
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        self._held_rewards: list[NDArray[Any]] = []
-        self._longest_hold = 0
+        self._holds, self._longest_hold = Holds(self.n_envs), 0
         return super()._setup_learn(*args, **kwargs)
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        if not self._held_rewards:
+        if self._holds.due.all():
             self._held_action = super()._sample_action(*args, **kwargs)
         return self._held_action
 
@@ -72,14 +90,14 @@ class Aided(OffPolicyAlgorithm):
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
         normaliser = self._vec_normalize_env
-        self._held_rewards.append(reward if normaliser is None else normaliser.get_original_reward())
-        if len(self._held_rewards) < self.hold and not dones.any():  # SB3's buffer stores all environments at once
+        reward = reward if normaliser is None else normaliser.get_original_reward()
+        if not self._holds.add(reward, dones, self.hold).any():
             return
-        self._longest_hold = max(self._longest_hold, len(self._held_rewards))
+        reward, (steps, *_) = self._holds.close(slice(None))  # SB3's buffer stores all environments at once
+        reward, self._longest_hold = reward / self.reward_scale, max(self._longest_hold, steps)
         terminated = any(done and not info.get("TimeLimit.truncated") for done, info in zip(dones, infos, strict=True))
-        if len(self._held_rewards) < self._longest_hold and not terminated:  # as HJDQN ignores a hold cut short
-            replay_buffer = SimpleNamespace(add=lambda *_: None)
-        reward, self._held_rewards = np.sum(self._held_rewards, axis=0) / self.reward_scale, []
+        if steps < self._longest_hold and not terminated:  # as HJDQN ignores a hold cut short
+            replay_buffer = _Discard()
         if normaliser is not None:
             normaliser.old_reward = reward
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
@@ -94,11 +112,17 @@ class Aided(OffPolicyAlgorithm):
     def _fix_scales(self) -> None:
         buffer = self.replay_buffer
         stored = buffer.observations[: buffer.size()].reshape(buffer.size() * self.n_envs, *buffer.obs_shape)
-        observations = buffer._normalize_obs(stored[defaults.sample_of(len(stored))], self._vec_normalize_env)
-        first, *others = (module for module in self.policy.modules() if isinstance(module, Projection))
-        first.calibrate(buffer.to_torch(observations).float().flatten(1))
-        for projection in others:  # a second calibration could choose other signs
-            projection.load_state_dict(first.state_dict())
+        observations = buffer._normalize_obs(stored, self._vec_normalize_env).reshape(len(stored), -1)
+        extractors = [module for module in self.policy.modules() if isinstance(module, ScaledFeatures)]
+        # Only the observations' scales are wanted, so one episode without controls and rewards serves.
+        episode = Episode(
+            np.vstack([observations, observations[-1]]), np.zeros((len(stored), 1)), np.zeros(len(stored))
+        )
+        layout = layout_if_stated(observations.shape[1], read_geometry(self.env))  # type: ignore[arg-type]
+        options: dict[str, Any] = {"features": extractors[0].features_dim, "initialisation": "pca"}
+        scales = calibrate([episode], layout, Limits(-np.ones(1), np.ones(1)), **options).scales
+        for extractor in extractors:
+            extractor.take_scales(scales)  # type: ignore[arg-type]
         if self._vec_normalize_env is None or not self._vec_normalize_env.norm_reward:
             self.reward_scale = float(abs(buffer.rewards[: buffer.size()]).mean()) or 1.0
             buffer.rewards /= self.reward_scale
@@ -114,7 +138,7 @@ class Aided(OffPolicyAlgorithm):
                 update_learning_rate(optimizer, rate)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_held_rewards", "_held_action"]
+        return [*super()._excluded_save_params(), "_holds", "_held_action"]
 
 
 class DDPG(Aided, sb3.DDPG):

@@ -1,0 +1,76 @@
+"""A linear model of the plant from its features, with a filter where one observation does not reveal the state."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_hjdqn.calibration.cost import fit_cost
+from sb3_hjdqn.calibration.evidence import prediction_errors
+from sb3_hjdqn.calibration.hidden import Window, windows_for, with_hidden_states
+from sb3_hjdqn.calibration.kalman import Kalman, fit_kalman
+from sb3_hjdqn.calibration.linear_model import LinearModel
+from sb3_hjdqn.calibration.regression import Array, Episode, regress, size_weights, steps_of, with_ones
+
+GOOD_MISFIT = 0.01
+CLEARLY_BETTER = 0.7  # the share of a misfit that a larger model must get below
+
+
+class Identified(NamedTuple):
+    model: LinearModel
+    kalman: Kalman | None
+    episodes: list[Episode]  # with the model's states for observations
+    misfit: float  # of the cost
+
+
+def identify(episodes: list[Episode]) -> Identified:
+    """Memory must earn its place, by predicting the observations far better or the rewards clearly better."""
+    without, with_past = prediction_errors(episodes)
+    if without > 0.05 and with_past < 0.3 * without:
+        return _with_filter(episodes)
+    plain = _with_cost(*_dynamics(episodes), None, episodes)
+    if without > 0.02 and with_past < 1.25 * without and plain.misfit > GOOD_MISFIT:
+        filtered = _with_filter(episodes)
+        if filtered.misfit < CLEARLY_BETTER * plain.misfit:
+            return filtered
+    return plain
+
+
+def _dynamics(episodes: list[Episode]) -> tuple[Array, Array]:
+    """The step, and the covariance of what it leaves."""
+    x, u, _, next_x = steps_of(episodes)
+    weights = size_weights(x)
+
+    step = regress(with_ones(x, u), next_x, weights)
+    errors = (next_x - with_ones(x, u) @ step) * weights[:, None]
+    return step, errors.T @ errors / (weights @ weights)
+
+
+def _with_filter(episodes: list[Episode]) -> Identified:
+    """A later window has more to fit, so it must predict the rewards and the features clearly better together."""
+    seen = episodes[0].observations.shape[1]
+
+    def error(found: Identified) -> float:
+        return max(found.misfit, GOOD_MISFIT) * np.trace(found.model.noise[:seen, :seen]) ** 0.5
+
+    best, *others = (_from_window(episodes, window) for window in windows_for(episodes))
+    for other in others:
+        best = other if error(other) < CLEARLY_BETTER * error(best) else best
+    return best
+
+
+def _from_window(episodes: list[Episode], window: Window) -> Identified:
+    extended, seen = with_hidden_states(episodes, window), episodes[0].observations.shape[1]
+    guess = bool(window.fading) * np.mean([episode.observations[0, seen:] for episode in extended], axis=0)
+    step, noise = _dynamics(extended)
+    states = steps_of(extended)[0]
+    spread = np.atleast_2d(np.cov(states.T, aweights=size_weights(states) ** 2))
+    return _with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes))
+
+
+def _with_cost(step: Array, noise: Array, kalman: Kalman | None, episodes: list[Episode]) -> Identified:
+    data = steps_of(episodes)[:3]
+    cost = fit_cost(*data)
+    if cost.misfit > GOOD_MISFIT and kalman is None:
+        coupled = fit_cost(*data, coupled=True)
+        cost = coupled if coupled.misfit < CLEARLY_BETTER * cost.misfit else cost
+    return Identified(LinearModel(step, cost.matrix, noise), kalman, episodes, cost.misfit)
