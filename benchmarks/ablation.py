@@ -1,4 +1,4 @@
-"""Each ingredient of the default off, and each further method on: `python benchmarks/ablation.py`. It resumes."""
+"""Each ingredient of Q-learning off, and each further method on: `python benchmarks/ablation.py`. It resumes."""
 
 import gymnasium as gym
 import numpy as np
@@ -9,8 +9,10 @@ from sb3_hjdqn import HJDQN, PrioritizedReplayBuffer
 from sb3_hjdqn.experiments import score
 from sb3_hjdqn.hjdqn import DivergenceError
 
+# Each changes the model-free start, since the identified one leaves Q-learning nothing to do on a linear problem.
 VARIANTS = {
-    "default": {},
+    "model-free start": {},
+    "identified start": {"policy_kwargs": {"initialisation": "identified"}},
     "no hold": {"hold": 1},
     "tight rate limit, L = 10": {"lipschitz_constant": 10},
     "slow target, τ = 0.001": {"tau": 0.001},
@@ -26,7 +28,7 @@ VARIANTS = {
     "gradient at the previous state": {"control_step": {"gradient_at": "previous"}},
     "first control zero": {"control_step": {"first_control": "zero"}},
     "no learning-rate decay": {"learning_rate_decay": False},
-    "no later modes, 16 features": {"policy_kwargs": {"features": 16}},
+    "16 features": {"policy_kwargs": {"features": 16}},
     "2 features": {"policy_kwargs": {"features": 2}},
     "2 features, no convolution": {"policy_kwargs": {"features": 2, "channels": 0}},
     "no MLP in the head": {"policy_kwargs": {"net_arch": []}},
@@ -45,8 +47,10 @@ VARIANTS = {
 
 def measure(variant, env_id, seed, steps):
     env = gym.make(env_id)
+    settings = {"policy": "PDECnnPolicy"} | VARIANTS[variant]
+    settings["policy_kwargs"] = {"initialisation": "pca"} | settings.get("policy_kwargs", {})
     try:
-        model = HJDQN(env=env, seed=seed, **{"policy": "PDECnnPolicy"} | VARIANTS[variant]).learn(steps)
+        model = HJDQN(env=env, seed=seed, **settings).learn(steps)
     except DivergenceError:
         return np.inf
     return score(model, env).cost_ratio

@@ -1,15 +1,18 @@
 """The final model's cost ratio with default settings, case by case: `python benchmarks/accuracy.py`."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 import gymnasium as gym
 import numpy as np
 from harness import ENVIRONMENTS, arguments, run_all, table
+from linear_plants import LINEAR_PLANTS, UNSEEN_PLANTS, LinearPlant
+from plants import PLANTS
 
-from pde_envs import rollout
-from pde_envs.optimal import best_sequence
+from pde_envs import PDEEnv, rollout
+from pde_envs.optimal import best_sequence, optimum
 from sb3_hjdqn import HJDQN
 from sb3_hjdqn.experiments import score
 
@@ -25,43 +28,63 @@ OTHER_ACTUATORS = {
 
 @dataclass(frozen=True)
 class Case:
-    env_id: str
-    options: dict = field(default_factory=dict)
+    group: str
+    make: Callable[..., gym.Env]
     settings: dict = field(default_factory=dict)
     steps: int = 20_000
     seeds: int = 3
-    state_scale: float = 1.0
-    reward_scale: float = 1.0
 
-    def make(self, **options):
-        env = gym.make(self.env_id, **self.options | options)
-        if self.state_scale != 1:
-            env = gym.wrappers.TransformObservation(env, lambda y: y * self.state_scale, env.observation_space)
-        return env if self.reward_scale == 1 else gym.wrappers.TransformReward(env, lambda r: r * self.reward_scale)
+
+def rescaled(env_id, scale):
+    env = gym.make(env_id)
+    env = gym.wrappers.TransformObservation(env, lambda y: y * scale, env.observation_space)
+    return gym.wrappers.TransformReward(env, lambda r: r / scale)
+
+
+def standard_cases(env_id):
+    def varied(seeds=1, steps=20_000, **options):
+        return Case("variations", partial(gym.make, env_id, **options), steps=steps, seeds=seeds)
+
+    make = partial(gym.make, env_id)
+    yield "default", Case("standard", make, seeds=10)
+    yield "5,000 steps", Case("standard", make, steps=5000)
+    yield "1,500 steps", Case("standard", make, steps=1500)
+    yield "random starts", varied(3, initial_state="random")
+    nu, cells, horizon = {LIN_1D: (0.03, 800, 4), LIN_2D: (0.03, 64, 2), ALLEN_CAHN: (0.05, 50, 8)}[env_id]
+    for name, value in [("nu", nu), ("cells", cells), ("horizon", horizon)]:
+        yield f"{name}={value}", varied(**{name: value})
+    yield f"{len(OTHER_ACTUATORS[env_id])} actuators", varied(actuators=OTHER_ACTUATORS[env_id])
+    for scale in (1e3, 1e-3):
+        yield f"states × {scale:g}, rewards ÷ {scale:g}", Case("variations", partial(rescaled, env_id, scale), seeds=1)
+    if env_id != LIN_2D:
+        yield "dt=0.0025", varied(1, 80_000, dt=0.0025)
+        yield "dt=0.04", varied(3, 5000, dt=0.04)
+        yield "L=10", Case("variations", make, {"lipschitz_constant": 10})
+    if env_id == LIN_1D:
+        yield "16 sensors", varied(3, sensors=np.linspace(-0.94, 0.94, 16).tolist())
+        yield "3 sensors", varied(sensors=[-0.55, 0, 0.55])
 
 
 def cases():
     for env_id in ENVIRONMENTS:
-        yield "default", Case(env_id, seeds=10)
-        yield "5,000 steps", Case(env_id, steps=5000, seeds=10)
-        yield "random starts", Case(env_id, {"initial_state": "random"})
-        nu, cells, horizon = {LIN_1D: (0.03, 800, 4), LIN_2D: (0.03, 64, 2), ALLEN_CAHN: (0.05, 50, 8)}[env_id]
-        for name, value in [("nu", nu), ("cells", cells), ("horizon", horizon)]:
-            yield f"{name}={value}", Case(env_id, {name: value}, seeds=1)
-        yield f"{len(OTHER_ACTUATORS[env_id])} actuators", Case(env_id, {"actuators": OTHER_ACTUATORS[env_id]}, seeds=1)
-        for scale in (1e3, 1e-3):
-            yield (
-                f"states × {scale:g}, rewards ÷ {scale:g}",
-                Case(env_id, state_scale=scale, reward_scale=1 / scale, seeds=1),
-            )
-    for env_id in (LIN_1D, ALLEN_CAHN):
-        for dt in (0.0025, 0.04):
-            yield f"dt={dt}", Case(env_id, {"dt": dt}, steps=round(200 / dt), seeds=1 if dt < 0.01 else 3)
-        yield "L=10", Case(env_id, settings={"lipschitz_constant": 10})
-    yield "16 sensors", Case(LIN_1D, {"sensors": np.linspace(-0.94, 0.94, 16).tolist()})
+        yield from (((env_id, name), case) for name, case in standard_cases(env_id))
+    for name, problem in PLANTS.items():
+        yield (name, ""), Case("plants", partial(PDEEnv, problem))
+        if name.startswith("unstable rod"):
+            yield (name, "1,500 steps"), Case("plants", partial(PDEEnv, problem), steps=1500)
+    for name, make in LINEAR_PLANTS.items():
+        yield (name, ""), Case("numpy", make, seeds=3 if name.startswith("random LQ") else 1)
+    for name, make in UNSEEN_PLANTS.items():
+        yield (name, "unseen"), Case("numpy", make, seeds=2)
 
 
-CASES = {(name, case.env_id): case for name, case in cases()}
+CASES = dict(cases())
+
+
+@cache
+def scoring_env(problem, name):
+    """Kept, since an environment remembers its optimum."""
+    return CASES[problem, name].make()
 
 
 @cache
@@ -70,41 +93,48 @@ def lowest_cost_under_limit(env_id, limit):
     return rollout(best_sequence(env, lipschitz_constant=limit), env).cost
 
 
-def measure(name, env_id, seed, settings=None):
+def measure(problem, name, seed):
     """The cost ratios of one run, by what was measured."""
-    case = CASES[name, env_id]
-    started = time.process_time()
-    model = HJDQN("PDECnnPolicy", case.make(), seed=seed, **case.settings | (settings or {})).learn(case.steps)
-    seconds, env = time.process_time() - started, case.make()
-    if name == "random starts":
+    case, env = CASES[problem, name], scoring_env(problem, name)
+    policy, started = "MlpPolicy" if isinstance(env, LinearPlant) else "PDECnnPolicy", time.process_time()
+    model = HJDQN(policy, case.make(), seed=seed, **case.settings).learn(case.steps)
+    result = {"seconds": time.process_time() - started, "learned": not model.uses_start}
+    if isinstance(env, LinearPlant):
+        ratios = {"": [env.cost_ratio(model)]}
+    elif name == "random starts":
         ratios = {"each of 20 unseen": [score(model, env, seed=start).cost_ratio for start in UNSEEN_STARTS]}
     elif name == "L=10":
-        ratios = {"against the best under L": [score(model, env).cost / lowest_cost_under_limit(env_id, 10)]}
+        ratios = {"J over the lowest under L": [rollout(model, env).cost / lowest_cost_under_limit(problem, 10)]}
     elif name == "16 sensors":
         ratios = {"on 800 cells": [score(model, case.make(cells=800)).cost_ratio]}
     else:
         ratios = {"": [score(model, env).cost_ratio]}
-    result = {"seconds": seconds, "ratios": ratios}
     if name == "default":
-        steps = 4 * env.unwrapped.episode_steps
-        ratios["run to 4T"] = [score(model, env, steps=steps).cost_ratio]
-        result["last_norm"] = rollout(model, env, steps=steps).norms()[-1]
-    return result
+        result["last_norm"] = rollout(model, env, steps=4 * env.unwrapped.episode_steps).norms()[-1]
+        result["plain"] = rollout(model, env).cost / optimum(env).cost
+    return result | {"ratios": ratios}
+
+
+def row(key, runs):
+    ((measured, _),) = runs[0]["ratios"].items()
+    ratios = np.array([run["ratios"][measured] for run in runs])
+    return [
+        ", ".join(filter(None, [*key, measured])),
+        f"{np.median(ratios):.4f}",
+        f"{ratios.max():.4f}",
+        " ".join(f"{ratio:.4f}" for ratio in np.median(ratios, axis=1)),
+        f"{sum(run['learned'] for run in runs)} of {len(runs)}",
+        f"{np.median([run['seconds'] for run in runs]):.0f}",
+    ]
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, cases=list(dict.fromkeys(name for name, _ in CASES)), envs=ENVIRONMENTS)
-    chosen = {key: case for key, case in CASES.items() if key[0] in options.cases and key[1] in options.envs}
-    jobs = [(*key, FIRST_SEED + seed) for key, case in chosen.items() for seed in range(case.seeds)]
-    results, rows = run_all(measure, jobs, "accuracy", options), []
-    for key in chosen:
-        runs = [result for job, result in results.items() if job[:2] == key]
-        for measured in runs[0]["ratios"]:
-            ratios = np.array([run["ratios"][measured] for run in runs])
-            each = " ".join(f"{ratio:.4f}" for ratio in np.median(ratios, axis=1))
-            seconds = np.median([run["seconds"] for run in runs])
-            name = ", ".join(filter(None, [key[0], measured]))
-            rows.append([key[1], name, f"{np.median(ratios):.4f}", f"{ratios.max():.4f}", each, f"{seconds:.0f}"])
-        if "last_norm" in runs[0]:
-            print(f"{key[1]}: ‖y(4T)‖ is at most {max(run['last_norm'] for run in runs):.2g}")
-    table(["Problem", "Case", "Median", "Worst", "Each seed", "CPU seconds"], rows)
+    options = arguments(__doc__, groups=["standard", "plants", "numpy", "variations"], most_seeds=10)
+    for group in options.groups:
+        counts = {key: min(case.seeds, options.most_seeds) for key, case in CASES.items() if case.group == group}
+        seeds = {key: range(FIRST_SEED, FIRST_SEED + count) for key, count in counts.items()}
+        results = run_all(measure, [(*key, seed) for key in seeds for seed in seeds[key]], "accuracy", options)
+        rows = [row(key, [results[*key, seed] for seed in seeds[key]]) for key in seeds]
+        table(["Case", "Median", "Worst", "Each seed", "Ends on a learned Q", "CPU seconds"], rows)
+        if norms := [result["last_norm"] for result in results.values() if "last_norm" in result]:
+            print(f"\n‖y(4T)‖ is at most {max(norms):.2g}")
