@@ -55,6 +55,8 @@ def refit_is_due(calibration: Calibration, identifies: bool, steps: int, remaini
     last, first = calibration.steps, calibration.given_up_at + for_environments(FIRST_CALIBRATION, n_envs)
     if not identifies:  # one early calibration finds the hold
         return last <= calibration.given_up_at and steps >= first
+    if steps < last:  # it was loaded without its replay buffer, and its plant may have changed since
+        last //= 4
     return steps >= 1.25 * last if remaining <= 0 else steps >= max(first, 2 * last) and remaining > 0.6 * steps
 
 

@@ -228,7 +228,7 @@ class HJDQN(CollectingAlgorithm):
             if self.calibration.is_final and self._experience >= self.learning_starts and self.replay_buffer.fitted:
                 self.train(defaults.updates(self.gradient_steps, collected), self.batch_size)
         if self.calibration.is_final and self.calibration.model is not None:
-            steps = min(remaining // (2 * self.n_envs), self._trial_steps(budget))
+            steps = min(math.ceil(remaining / (2 * self.n_envs)), self._trial_steps(budget))
             if steps > 0:
                 self._keep_the_better(steps, callback, log_interval)
             elif not self.policy.optimizer.state:

@@ -141,9 +141,11 @@ def test_continued_q_learning_keeps_what_was_learned(q_learned, saved, env, with
     assert score(model, env).cost_ratio < 1.1
 
 
-def test_a_few_further_steps_do_not_replace_an_identified_start(trained, saved, env):
+def test_a_few_further_steps_leave_an_identified_start_and_more_fit_it_to_a_changed_plant(trained, saved, env):
     model = HJDQN.load(saved, env).learn(400)
     assert rollout(model, env).cost == rollout(trained, env).cost
+    reversed_wires = gym.wrappers.TransformAction(env, np.negative, env.action_space)
+    assert score(HJDQN.load(saved, reversed_wires).learn(3200), reversed_wires).cost_ratio < 1.1
 
 
 def test_a_model_saved_during_the_warm_up_goes_on_to_learn(env, tmp_path):

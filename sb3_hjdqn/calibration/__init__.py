@@ -3,16 +3,24 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sb3_hjdqn.calibration.evidence import predictable_modes
 from sb3_hjdqn.calibration.identification import identify
-from sb3_hjdqn.calibration.kalman import Kalman
 from sb3_hjdqn.calibration.linear_model import LinearModel
-from sb3_hjdqn.calibration.modes import Modes, find_modes, missed_share, sample_of
+from sb3_hjdqn.calibration.modes import find_modes, missed_share, sample_of
 from sb3_hjdqn.calibration.regression import Array, Episode, size_weights, steps_of
+from sb3_hjdqn.calibration.scales import (
+    OFFSET_DOMINATES,
+    OFFSET_IN_PACE,
+    Scales,
+    find_hold,
+    find_origin,
+    reward_scales,
+    state_units,
+)
 from sb3_hjdqn.calibration.start import Limits, examine
 from sb3_hjdqn.layout import Layout
 
@@ -20,28 +28,9 @@ __all__ = ["Calibration", "Episode", "Limits", "Scales", "calibrate"]
 
 MOST_STEPS = 50_000
 FEWEST_TO_IDENTIFY = 16
-CHANGE_PER_HOLD, LONGEST_HOLD = 0.075, 16  # of the state's size, and in steps
-PACE_STEPS = 4  # over which a change is measured, so that noise and a single jump count less
-OFFSET_DOMINATES = 5  # a mean this many times the spread is an offset, as with temperatures in kelvin
-OFFSET_IN_PACE = 30  # the same for the hold, which a state that has barely moved must not shorten
-WHITENING = 0.25  # 1 would give every feature the same size, and lets Q fit noise in the weak ones
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
 LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
 FARTHEST = 10  # times the size of the starts and of the bulk of the states
-
-
-class Scales(NamedTuple):
-    """What the networks are built from."""
-
-    modes: Modes
-    too_few_modes: bool
-    kalman: Kalman | None
-    origin: Array  # of the control and then the state
-    units: Array  # of the same
-    examples: Array  # rows of the same
-    best_reward: float  # a step; 0 unless the rewards have an offset
-    reward_size: float
-    constant_reward: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,17 +119,15 @@ def calibrate(
     span = start.span if start else (limits.high - limits.low) / 2 if span is None else span
     rest = start.rest if start and start.gap < LARGEST_GAP else None
     origin, pace_origin = (
-        _origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
+        find_origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
     )
     sizes = np.sqrt(np.average((states - origin[len(span) :]) ** 2, axis=0, weights=weights))
-    largest = sizes.max() or 1
-    whitening = {"hybrid": 1, "random": 0}.get(initialisation, WHITENING)
-    units = np.r_[span, np.maximum(sizes, 1e-3 * largest) ** whitening * largest ** (1 - whitening)]
+    units = np.r_[span, state_units(sizes, initialisation)]
     examples = np.hstack([controls, states])[:: 1 + len(states) // 512]
     too_few = missed_share(modes, sample, layout) > LARGEST_MISS
     return Calibration(
         episode_steps=length,
-        hold=_hold(episodes, pace_origin[len(span) :]),
+        hold=find_hold(episodes, pace_origin[len(span) :]),
         span=span,
         farthest=FARTHEST * max(np.linalg.norm(first_states, axis=1).max(), float(np.linalg.norm(sizes))),
         model=found and found.model,
@@ -149,7 +136,7 @@ def calibrate(
         unseen=unseen,
         figures={} if start is None else {name: float(value) for name, value in start.figures.items()},
         scales=Scales(
-            modes, too_few, found and found.kalman, origin, units, examples, *_reward_scales(rewards, weights)
+            modes, too_few, found and found.kalman, origin, units, examples, *reward_scales(rewards, weights)
         ),
     )
 
@@ -158,41 +145,3 @@ def _latest(episodes: list[Episode]) -> list[Episode]:
     """Without the first eighth of the steps, in which a plant was not yet in hand."""
     from_here_on = np.cumsum([len(episode.rewards) for episode in episodes[::-1]])[::-1]
     return episodes[np.flatnonzero(from_here_on >= min(7 / 8 * from_here_on[0], MOST_STEPS))[-1] :]
-
-
-def _origin(
-    modes: Modes, layout: Layout, states: Array, weights: Array, limits: Limits, rest: Array | None, factor: float
-) -> Array:
-    """Where Q is expected to peak. That is zero, unless the model rests elsewhere or the observation has an offset."""
-    zero, seen = np.zeros(states.shape[1]), slice(modes.basis.shape[1])
-    zero[seen] = modes.features(np.where(modes.offsets(layout, factor), modes.centre, 0))
-    no_control = np.clip(0, limits.low, limits.high)
-    if rest is not None:
-        (control, state), mean = np.split(rest, [len(no_control)]), np.average(states, axis=0, weights=weights)
-        spread = np.sqrt(np.average(np.sum((states - mean) ** 2, axis=1), weights=weights))
-        is_near_the_data = np.linalg.norm(state - mean) < 2 * spread
-        if is_near_the_data and np.linalg.norm((state - zero)[seen]) > spread / 2:
-            return np.r_[np.clip(control, limits.low, limits.high), state]
-        zero[seen.stop :] = state[seen.stop :]
-    return np.r_[no_control, zero]
-
-
-def _hold(episodes: list[Episode], origin: Array) -> int:
-    """The steps in which the state changes noticeably.
-
-    Over fewer, the control's effect on Q drowns in its error. Over more, the best held control runs ahead of the
-    optimal one, and that costs most where the state is fastest: so a brief transient must count, as it does in a norm.
-    """
-    lag = min(PACE_STEPS, max(len(episode.rewards) for episode in episodes))
-    before, after = (np.vstack([each.observations[part] for each in episodes]) for part in (np.s_[:-lag], np.s_[lag:]))
-    weights = size_weights(before, np.array([episode.observations[0] for episode in episodes]))[:, None]
-    change, size = np.linalg.norm((after - before) * weights) / lag, np.linalg.norm((after - origin) * weights)
-    return math.ceil(np.clip(CHANGE_PER_HOLD * size / max(float(change), 1e-150), 1, LONGEST_HOLD))
-
-
-def _reward_scales(rewards: Array, weights: Array) -> tuple[float, float, bool]:
-    best, spread = float(rewards.max()), float(np.ptp(rewards))
-    if spread <= 1e-6 * abs(best):  # a constant reward is its own scale
-        return best, abs(best) or 1.0, True
-    best *= best > 0 or -best > OFFSET_DOMINATES * spread
-    return best, float(np.average(abs(rewards - best), weights=weights)), False
