@@ -338,10 +338,11 @@ class HJDQN(CollectingAlgorithm):
             and (self.hold > 1 or found.given_up_at or self.policy.observer.has_memory)
         ):
             buffer.fit_from_now(self.policy.observer.mark())
-        if self._actor is not None:
-            if identified:  # a new controller, with a new filter, gets new episodes
-                self._actor = None
-                self._reset()
+        if identified:  # a new controller, with a new filter, gets new episodes
+            self._actor = None
+        if remaining > 0 and identified:
+            self._reset()
+        if remaining > 0 or self._actor is not None:
             self._explore()
 
     def _fit_calibration(self) -> Calibration:

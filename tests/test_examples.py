@@ -40,7 +40,7 @@ def briefly(monkeypatch, tmp_path, request):
         ("burgers", 1500, 1.1),
         ("plate", 800, 1.05),
         ("allen_cahn_2d", 1500, 1.5),
-        ("heat_3d", 800, 1.1),
+        ("heat_3d", 1500, 1.1),
         ("beam", 1500, 1.2),
         ("unstable_rod", 800, 1.05),
         ("fitzhugh_nagumo", 7000, 6),

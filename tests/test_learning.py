@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from helpers import MODEL_FREE, Scalar, diffusion, heat
 
-from pde_envs import Cost, PDEEnv
+from pde_envs import Cost, PDEEnv, rollout
 from sb3_hjdqn import HJDQN
 from sb3_hjdqn.calibration import Episode, Limits, calibrate
 from sb3_hjdqn.experiments import score
-from sb3_hjdqn.layout import Layout
+from sb3_hjdqn.layout import Field, Layout
 
 
 @pytest.mark.parametrize("env_id", ["PDE-Lin1D-v0", "PDE-Lin2D-v0"])
@@ -58,10 +58,12 @@ def test_truncation_bootstraps_and_termination_does_not(terminates, value):
 
 
 def test_the_hold_follows_the_time_step():
-    holds = [
-        HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0", dt=dt), seed=0, **MODEL_FREE).learn(100).calibration.hold
-        for dt in (0.0025, 0.01, 0.04)
-    ]
+    holds = []
+    for dt in (0.005, 0.02, 0.08):
+        run = rollout(None, gym.make("PDE-Lin1D-v0", dt=dt))
+        episodes, limits = [Episode(run.states, run.controls, -run.costs)], Limits(-np.ones(3), np.ones(3))
+        layout = Layout(201, (Field(np.arange(201), None),))
+        holds.append(calibrate(episodes, layout, limits, features=32, initialisation="pca").hold)
     assert holds[0] >= 2 * holds[1] >= 4 * holds[2]
 
 

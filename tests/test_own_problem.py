@@ -239,7 +239,7 @@ def test_an_unreadable_mesh_is_named(name, content, tmp_path):
 
 def test_a_controller_trained_on_sensors_runs_on_a_finer_mesh():
     sensors = np.linspace(-0.94, 0.94, 16)
-    model = HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0", sensors=sensors), seed=0).learn(8000)
+    model = HJDQN("PDECnnPolicy", gym.make("PDE-Lin1D-v0", sensors=sensors), seed=0).learn(10_000)
     assert score(model, gym.make("PDE-Lin1D-v0", sensors=sensors, cells=800)).cost_ratio < 1.1
 
 

@@ -3,7 +3,7 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import QUICK, diffusion, flow, heat, wave, waves
+from helpers import MODEL_FREE, QUICK, diffusion, flow, heat, wave, waves
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from pde_envs import Cost, Dirichlet, Grid, PDEEnv, SolverError
@@ -105,5 +105,7 @@ def test_what_a_batch_cannot_honour_is_refused(env):
 
 
 def test_hjdqn_trains_on_a_batch():
-    model = HJDQN("PDECnnPolicy", VecMonitor(PDEVecEnv("AllenCahn-v0", 4, horizon=0.2)), **QUICK).learn(160)
+    model = HJDQN("PDECnnPolicy", VecMonitor(PDEVecEnv("AllenCahn-v0", 4, horizon=0.2)), **QUICK, **MODEL_FREE).learn(
+        160
+    )
     assert model.dt == 0.01 and model._n_updates and [episode["l"] for episode in model.ep_info_buffer] == [20] * 8
