@@ -365,8 +365,12 @@ class HJDQN(CollectingAlgorithm):
         )
         if previous.given_up_at:
             found = replace(found, given_up_at=previous.given_up_at, is_doubtful=previous.is_doubtful)
-        if hold > 1 or (self._identifies and previous.steps):  # the fastest pace that single steps have shown
-            found = replace(found, hold=previous.hold if hold > 1 else min(found.hold, previous.hold))
+        if hold > 1:  # only single steps show the pace
+            found = replace(found, hold=previous.hold)
+        elif (
+            self._identifies and previous.steps and found.is_doubtful
+        ):  # a poor controller may have left the plant idle
+            found = replace(found, hold=min(found.hold, previous.hold))
         return found
 
     def _adopt(self, calibration: Calibration) -> None:
