@@ -30,6 +30,7 @@ MOST_STEPS = 50_000
 FEWEST_TO_IDENTIFY = 16
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
 LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
+POOR_MISFIT = 0.2
 FARTHEST = 10  # times the size of the starts and of the bulk of the states
 
 
@@ -44,17 +45,13 @@ class Calibration:
     farthest: float = 0.0  # a state at least this large may have run away
     model: LinearModel | None = None
     is_doubtful: bool = False  # whether its model misjudges the cost, and so cannot tell which size of noise matters
+    is_refuted: bool = False  # whether its dynamics explain so little that it would only mislead Q-learning
     gap: float = math.inf  # roughly, the share of the cost that Q-learning could save over the model's best control
     unseen: float = 0.0  # the share of the latest observations that the modes of the earlier ones miss
     figures: dict[str, float] = field(default_factory=dict)  # of the model's Q, for the logger
     scales: Scales | None = None  # not in a saved model, whose networks hold them
     given_up_at: int = 0  # the steps after which linear models were given up for the model-free start, if they were
     is_final: bool = False  # Q-learning has begun on it
-
-    @property
-    def is_refuted(self) -> bool:
-        """Whether its model explains so little that its data and scales would only mislead Q-learning."""
-        return self.gap >= LARGEST_GAP and self.scales is not None and self.scales.kalman is None
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, for a model's file."""
@@ -117,7 +114,9 @@ def calibrate(
     first_states = np.array([episode.observations[0] for episode in episodes])
     weights = size_weights(states, first_states) ** 2
     span = start.span if start else (limits.high - limits.low) / 2 if span is None else span
-    rest = start.rest if start and start.gap < LARGEST_GAP else None
+    # A wide gap that the cost accounts for leaves the dynamics, and their controller keeps the plant where it matters.
+    is_refuted = not (found and start) or (start.gap >= LARGEST_GAP and not found.kalman and found.misfit < POOR_MISFIT)
+    rest = start.rest if start and not is_refuted else None
     origin, pace_origin = (
         find_origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
     )
@@ -132,6 +131,7 @@ def calibrate(
         farthest=FARTHEST * max(np.linalg.norm(first_states, axis=1).max(), float(np.linalg.norm(sizes))),
         model=found and found.model,
         is_doubtful=bool(found and start and (found.misfit >= LARGEST_MISFIT or start.gap >= LARGEST_GAP)),
+        is_refuted=is_refuted,
         gap=math.inf if start is None else start.gap,
         unseen=unseen,
         figures={} if start is None else {name: float(value) for name, value in start.figures.items()},
