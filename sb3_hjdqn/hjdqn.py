@@ -231,7 +231,7 @@ class HJDQN(CollectingAlgorithm):
             steps = min(math.ceil(remaining / (2 * self.n_envs)), self._trial_steps(budget))
             if steps > 0:
                 self._keep_the_better(steps, callback, log_interval)
-            elif not self.policy.optimizer.state:
+            elif self._experience <= self.learning_starts:  # Q-learning has yet to begin
                 self._use_start(True)
 
     def train(self, gradient_steps: int, batch_size: int = 256) -> None:
@@ -329,7 +329,7 @@ class HJDQN(CollectingAlgorithm):
             return
         if identified and "learning_starts" in self.from_data:
             found = replace(found, is_final=defaults.leaves_something_to_learn(found, remaining, self.n_envs))
-            if found.is_final and found.is_refuted:
+            if found.is_final and found.is_refuted and remaining > 0:  # at a run's end, the start is all there is
                 found = replace(found, model=None, hold=1, given_up_at=found.steps, is_final=False)
         self._adopt(found)
         if (
