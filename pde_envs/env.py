@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from pde_envs.discrete.attractor import settled
 from pde_envs.discrete.nodes import grid_shape, norm
 from pde_envs.discrete.operators import Operators
 from pde_envs.discrete.random_fields import RandomFields
@@ -88,7 +89,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
             start = operators.layout.state("initial_state", initial_state)
             operators = replace(operators, initial_state=start, sampler=None)
 
-        self.operators = operators
+        self.operators = operators = settled(operators)
         self.scheme = Scheme(operators)
         self.random_fields = RandomFields(self.scheme)
         self.dt = operators.dt

@@ -12,12 +12,20 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import gymnasium as gym
 
+from pde_envs.packaged import ASSEMBLY_OPTIONS, Benchmark, packaged_operators
+
 if TYPE_CHECKING:
     from pde_envs.env import PDEEnv
     from pde_envs.problem import Problem
 
 STANDARD_PROBLEMS = {"PDE-Lin1D-v0": "LIN_1D", "PDE-Lin2D-v0": "LIN_2D", "AllenCahn-v0": "ALLEN_CAHN"}
-ASSEMBLY_OPTIONS = ("cells", "nu", "actuators", "sensors")
+BENCHMARKS = {
+    "KuramotoSivashinsky-v0": Benchmark(
+        "kuramoto_sivashinsky",
+        defaults={"length": 22, "actuators": None, "sensors": None},
+        packaged=[{}, {"actuators": 8}, {"actuators": 8, "sensors": 8}, {"length": 100}, {"length": 500}],
+    ),
+}
 
 _user_problems: dict[str, dict[str, Any]] = {}
 
@@ -39,10 +47,6 @@ def is_pde(env_id: str) -> bool:
     return str(entry_point).startswith("pde_envs.") or getattr(entry_point, "func", None) is _make_inherited
 
 
-def packaged_operators(name: str) -> Path:
-    return Path(__file__).parent / "data" / f"{name.lower()}.npz"
-
-
 def make_standard(name: str, **options: Any) -> PDEEnv:
     """A standard problem, assembled by DOLFINx, or from the packaged operators where that is absent."""
     from pde_envs.env import PDEEnv
@@ -58,9 +62,15 @@ def make_standard(name: str, **options: Any) -> PDEEnv:
     return PDEEnv(getattr(problems, name), **options)
 
 
+def make_benchmark(benchmark: str, **options: Any) -> PDEEnv:
+    return BENCHMARKS[benchmark].make(**options)
+
+
 def register_standard_problems() -> None:
     for env_id, name in STANDARD_PROBLEMS.items():
         gym.register(env_id, entry_point="pde_envs.registration:make_standard", kwargs={"name": name})
+    for env_id in BENCHMARKS:
+        gym.register(env_id, entry_point="pde_envs.registration:make_benchmark", kwargs={"benchmark": env_id})
     # A spawned worker starts with an empty registry, and cannot re-import a notebook or a test to fill it.
     # multiprocessing has no public hook for this, but it pickles this dictionary into every child.
     multiprocessing.process.current_process()._config["pde_envs"] = _Inheritance()  # type: ignore[attr-defined]

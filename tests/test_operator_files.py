@@ -41,7 +41,7 @@ def test_a_file_of_format_1_still_opens():
 
 def test_a_file_of_format_1_is_whole_once_upgraded_and_saved_again(tmp_path):
     Operators.load(STORED).save(tmp_path / "again.npz")
-    assert np.load(tmp_path / "again.npz")["format_version"] == 2
+    assert np.load(tmp_path / "again.npz")["format_version"] == 3
     old, new = PDEEnv(STORED), PDEEnv(tmp_path / "again.npz")
     assert new.observation_layout["fields"]["y"]["slice"] == (0, 2) and new.period.tolist() == [0]
     np.testing.assert_array_equal(rollout(None, new, seed=1).states, rollout(None, old, seed=1).states)

@@ -38,8 +38,13 @@ def _with_fields(contents: Contents) -> Contents:
     return contents
 
 
+def _unchanged(contents: Contents) -> Contents:
+    """Version 3 only adds what version 2 could not hold."""
+    return contents
+
+
 # Entry i turns the contents of version i + 1 into those of the next.
-UPGRADES: list[Callable[[Contents], Contents]] = [_with_fields]
+UPGRADES: list[Callable[[Contents], Contents]] = [_with_fields, _unchanged]
 FORMAT_VERSION = len(UPGRADES) + 1
 
 SPARSE_PARTS = ("data", "indices", "indptr", "shape")

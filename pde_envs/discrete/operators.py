@@ -17,8 +17,8 @@ from pde_envs.discrete.layout import Layout
 from pde_envs.discrete.nodes import Indices, at_points
 from pde_envs.discrete.stages import check_stages, stage_ends
 from pde_envs.discrete.terms import StoredTerm, Term
-from pde_envs.problem import Array, Sampler
-from pde_envs.problem.checks import positive, whole_steps
+from pde_envs.problem import Array, Attractor, Sampler
+from pde_envs.problem.checks import finite_array, positive, whole_steps
 
 STORED_DRAWS = 256
 TERMS = ("nonlinearity", "functional")
@@ -70,7 +70,7 @@ class Operators:
     order: int = 1
     substeps: int = 1
     initial_state: Array
-    sampler: Sampler | None = None
+    sampler: Sampler | Attractor | None = None
     sensor_components: dict[str, int] | None = None
     sensors: Array | None = None  # (sensors, dimension)
     sensor_matrix: sparse.csr_array | None = None
@@ -92,6 +92,16 @@ class Operators:
                 "this operator file holds values that depend on time only for its own dt, order and substeps, "
                 "and up to its own horizon: use the Problem"
             )
+        if isinstance(self.sampler, Attractor):
+            self._check_attractor(self.sampler)
+
+    def _check_attractor(self, attractor: Attractor) -> None:
+        if self.depends_on_time:
+            raise ValueError("an Attractor needs a problem that does not depend on time")
+        if attractor.shifts and not (len(self.period) == 1 and self.period[0]):
+            raise ValueError("the attractor's shifts need a ring: a periodic domain in 1D")
+        if attractor.states is not None:
+            finite_array("the attractor's states", attractor.states, (attractor.count, len(self.coordinates)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Operators":
         # Gymnasium deep-copies an environment's arguments for each wrapper. Only DOLFINx's objects ever change.
@@ -148,9 +158,7 @@ class Operators:
     def within_bounds(self, controls: Array) -> bool:
         return bool(((self.low <= controls) & (controls <= self.high)).all())
 
-    def draw_start(self, rng: np.random.Generator) -> Array:
-        if (sampler := self.sampler) is None:
-            return self.initial_state.copy()
+    def sampled_start(self, sampler: Sampler, rng: np.random.Generator) -> Array:
         return self.layout.sampled("the sampler's start", at_points(lambda x: sampler(x, rng), self.coordinates))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -166,9 +174,11 @@ class Operators:
             contents[name] = {"times": self._times(), "values": course(self._times())}
         if isinstance(self.sampler, _StoredDraws):
             contents["sampler"] = self.sampler.draws
+        elif isinstance(self.sampler, Attractor):
+            contents["sampler"] = vars(self.sampler)
         elif self.sampler is not None:
             rng = np.random.default_rng(0)
-            contents["sampler"] = np.array([self.draw_start(rng) for _ in range(STORED_DRAWS)])
+            contents["sampler"] = np.array([self.sampled_start(self.sampler, rng) for _ in range(STORED_DRAWS)])
         operator_files.write(path, contents)
 
     @classmethod
@@ -181,7 +191,9 @@ class Operators:
             contents[name] = StoredTerm.from_contents(contents[name], len(contents["coordinates"]))
         for name in contents.keys() & COURSES:
             contents[name] = Course(Table(**contents[name]))
-        if "sampler" in contents:
+        if isinstance(contents.get("sampler"), dict):
+            contents["sampler"] = Attractor(**contents["sampler"])
+        elif "sampler" in contents:
             contents["sampler"] = _StoredDraws(contents["sampler"], list(contents["components"]))
         return cls(**contents)
 

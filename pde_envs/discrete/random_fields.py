@@ -7,8 +7,9 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial import KDTree
 
+from pde_envs.discrete.attractor import start_on
 from pde_envs.discrete.scheme import Scheme
-from pde_envs.problem import Array
+from pde_envs.problem import Array, Attractor
 
 # The number of each wave, and its phase: the slowest cosines, or whole waves along a periodic axis.
 WAVES = [(0, 0), (1, 0), (2, 0), (3, 0)]
@@ -40,8 +41,10 @@ class RandomFields:
     def start(self, rng: np.random.Generator, *, random: bool) -> Array:
         """The sampler's; or the standard start, if `random` with each component times a field between −1 and 1."""
         operators = self._operators
+        if isinstance(operators.sampler, Attractor):
+            return start_on(operators.sampler, self._scheme, rng)
         if operators.sampler is not None:
-            return self._scheme.constrained(operators.draw_start(rng))
+            return self._scheme.constrained(operators.sampled_start(operators.sampler, rng))
         if not random:
             return self.standard_start.copy()
         state = operators.initial_state.copy()

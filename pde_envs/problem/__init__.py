@@ -4,10 +4,12 @@ from pde_envs.problem.checks import Array
 from pde_envs.problem.devices import Average, Dirichlet, Flux, Point, Source
 from pde_envs.problem.domain import Grid, MeshFile, Place, box_limits, check_node_count
 from pde_envs.problem.fields import Field
-from pde_envs.problem.statement import Cost, Problem, Sampler
+from pde_envs.problem.starts import Attractor, Sampler
+from pde_envs.problem.statement import Cost, Problem
 
 __all__ = [
     "Array",
+    "Attractor",
     "Average",
     "Cost",
     "Dirichlet",

@@ -1,7 +1,7 @@
 """The checks of input that several modules share."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,12 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     if not is_number or value < 0 or (value == 0 and not or_zero):
         raise ValueError(f"{name} must be a {'non-negative' if or_zero else 'positive'} number, not {value!r}")
     return float(value)
+
+
+def whole_number(name: str, value: Any, *, most: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) <= most:
+        raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+    return int(value)
 
 
 def finite_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Array:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pde_envs.problem.checks import Array, finite_array, positive, whole_steps
+from pde_envs.problem.checks import finite_array, positive, whole_steps
 from pde_envs.problem.devices import Actuator
 from pde_envs.problem.domain import Grid, MeshFile, Place, check_node_count
 from pde_envs.problem.fields import ByField, Field, Value, check_degree
-
-Sampler = Callable[[Array, np.random.Generator], Any]
+from pde_envs.problem.starts import Attractor, Sampler
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,8 @@ class Cost:
         ]
         if not any(weights) and self.functional is None:
             raise ValueError("the cost needs a positive weight on the state or on its gradient, or a functional")
-        if (finite_array("the cost's control", self.control) <= 0).any():
-            raise ValueError(f"the cost's control weight must be positive, not {self.control!r}")
+        if (finite_array("the cost's control", self.control) < 0).any():
+            raise ValueError(f"the cost's control weight must be positive or zero, not {self.control!r}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +57,7 @@ class Problem:
     :param actuators: The shapes `b_i` as boxes, cell tags or functions of x; `Source`, `Flux`, `Point`, `Dirichlet`.
     :param bounds: A limit on each `|u_i|`, or `(low, high)`, each a number or one per actuator.
     :param initial_state: The standard start, a number or a function of x.
-    :param sampler: `sampler(x, rng)` draws the start of each episode, in place of the standard start.
+    :param sampler: `sampler(x, rng)`, or an `Attractor`, draws each episode's start in place of the standard one.
     :param dirichlet: The state's value on the whole boundary, or a mapping from boundary parts to values.
         A value may be a function of `(x, t)`.
     :param nu: A coefficient that `gym.make(..., nu=...)` may change.
@@ -80,7 +79,7 @@ class Problem:
     dt: float = 0.01
     cost: Cost = field(default_factory=Cost)
     initial_state: ByField = 0.0
-    sampler: Sampler | None = None
+    sampler: Sampler | Attractor | None = None
     dirichlet: Value | Mapping[Any, Any] | None = None
     nu: float | None = None
     degree: int = 1
