@@ -10,6 +10,7 @@ from scipy.optimize import Bounds, OptimizeResult, minimize
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError
 from pde_envs.optimal.controllers import LinearFeedback
+from pde_envs.optimal.linear_quadratic import control_weights
 from pde_envs.problem import Array
 from pde_envs.trajectory import Trajectory
 
@@ -169,7 +170,9 @@ def _minimise(
     size = abs(first_cost) or 1.0  # a functional may make the cost negative
     # `x @ unit` is the change in the inputs. In units of `size`, the cost's Hessian is about the identity: exactly so
     # for a linear problem under Riccati feedback, and without feedback in the control's own share.
-    curvature: Any = np.diag(operators.dt * operators.control_cost) if feedback is None else feedback.curvature
+    curvature: Any = (
+        np.diag(operators.dt * control_weights(shooting.scheme)) if feedback is None else feedback.curvature
+    )
     unit = np.linalg.inv(np.linalg.cholesky(curvature)) * np.sqrt(size / 2)
     room = [(side - guess) / unit.diagonal() for side in (operators.low, operators.high)] if bounded else None
     history, slope = [first_cost / size], first_gradient @ unit.T / size

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pde_envs.env import PDEEnv
 from pde_envs.problem import Array
 
 
@@ -39,6 +40,24 @@ class LinearFeedback:
                 "run it without sensors, or use `lqg(env)`"
             )
         return self.control(observation), None
+
+
+@dataclass(frozen=True, eq=False)
+class Informed:
+    """Feedback from one environment's true state, whatever its sensors show, clipped to the bounds."""
+
+    pde: PDEEnv
+    feedback: LinearFeedback | None
+    inputs: Array | None = None  # added to the feedback at each step
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, None]:
+        if np.ndim(observation) > 1 and len(observation) > 1:
+            raise ValueError(f"this controller reads the state of one environment, so it cannot run {len(observation)}")
+        control: Any = 0 if self.feedback is None else self.feedback.control(self.pde.state)
+        control = self.pde.clipped(control + (0 if self.inputs is None else self.inputs[self.pde.steps_taken]))
+        return control[None] if np.ndim(observation) > 1 else control, None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.optimal.controllers import LinearFeedback
-from pde_envs.optimal.subspace import field_sizes, inner_product, linear_step, visited_basis
+from pde_envs.optimal.subspace import field_sizes, linear_step, visited_subspace
 from pde_envs.optimal.uncertainty import Starts
 from pde_envs.problem import Array
 
@@ -21,8 +21,8 @@ class KalmanGains:
 
     def __init__(self, scheme: Scheme, starts: Starts, noise_spread: Array) -> None:
         operators = scheme.operators
-        self._basis = basis = visited_basis(scheme, np.hstack([starts.spread, noise_spread]), spacing=1.05)
-        projection = (inner_product(scheme) @ basis).T
+        basis, projection = visited_subspace(scheme, np.hstack([starts.spread, noise_spread]), spacing=1.05)
+        self._basis = basis
         self._advance = projection @ (linear_step(scheme).advance(basis) if basis.size else basis)
         start, noise = projection @ starts.spread, projection @ noise_spread
         self._covariance, self._noise = start @ start.T, noise @ noise.T

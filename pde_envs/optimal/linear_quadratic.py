@@ -9,16 +9,27 @@ from scipy.linalg import block_diag
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.doubling import solve_continuous, solve_discrete
-from pde_envs.optimal.subspace import inner_product, linear_step
+from pde_envs.optimal.subspace import Subspace, linear_step
 from pde_envs.problem import Array
 
 DISCOUNT = 0.99999  # a step
+FREE_CONTROL_WEIGHT = 1e-6  # over the most that the state's answer to one step of that control could cost
 
 
-def discrete_feedback(scheme: Scheme, discount: float, subspace: Array | None = None) -> LinearFeedback:
+def control_weights(scheme: Scheme) -> Array:
+    """The diagonal of R. The methods here divide by it, so a control that is free gets a negligible weight."""
+    operators = scheme.operators
+    if operators.control_cost.all():
+        return operators.control_cost
+    drive, heaviest = linear_step(scheme).drive, (operators.state_cost.diagonal() / operators.gram.diagonal()).max()
+    least = FREE_CONTROL_WEIGHT * (heaviest or 1.0) * (drive * (operators.gram @ drive)).sum(axis=0)
+    return np.where(operators.control_cost > 0, operators.control_cost, np.where(least > 0, least, 1.0))
+
+
+def discrete_feedback(scheme: Scheme, discount: float, subspace: Subspace | None = None) -> LinearFeedback:
     """The optimal feedback for the time-stepped system.
 
-    :param subspace: A basis, orthonormal in `inner_product`, on which to solve. The feedback is optimal there alone.
+    :param subspace: On which to solve. The feedback is optimal there alone.
     """
     operators = scheme.operators
     no_control = np.zeros(len(operators.low))
@@ -27,13 +38,13 @@ def discrete_feedback(scheme: Scheme, discount: float, subspace: Array | None = 
         basis = projection = sparse.eye_array(len(operators.target))
         advanced = step.advance(basis.toarray())
     else:
-        basis, projection = subspace, (inner_product(scheme) @ subspace).T
+        basis, projection = subspace
         advanced = step.advance(basis)
 
     a = block_diag(projection @ advanced, 1)
     a[:-1, -1] = projection @ step.constant
     b = np.vstack([projection @ step.drive, no_control])
-    a, b, r = discount**0.5 * a, discount**0.5 * b, np.diag(operators.control_cost)
+    a, b, r = discount**0.5 * a, discount**0.5 * b, np.diag(control_weights(scheme))
     p = solve_discrete(a, b @ np.linalg.solve(r, b.T), operators.cost.quadratic_form(basis))
     curvature = r + b.T @ p @ b
     gain = np.linalg.solve(curvature, b.T @ p @ a)
@@ -60,7 +71,7 @@ def continuous_feedback(scheme: Scheme, discount: float) -> LinearFeedback:
     a, b = np.hsplit(np.vstack([system, np.zeros(system.shape[1])]), [len(system) + 1])
 
     a, b = discount * a - (1 - discount) / (2 * operators.dt) * np.eye(len(a)), discount * b
-    weighted = b.T / operators.control_cost[:, None]
+    weighted = b.T / control_weights(scheme)[:, None]
     q = operators.cost.quadratic_form(basis, boundary)
     gain = weighted @ solve_continuous(a, b @ weighted, q, shift=0.5 / operators.dt)
     return LinearFeedback(gain[:, :-1] @ basis.T, -gain[:, -1])

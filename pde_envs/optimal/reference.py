@@ -9,12 +9,12 @@ import numpy as np
 from pde_envs.env import PDEEnv
 from pde_envs.errors import SolverError
 from pde_envs.optimal.adjoint import Shooting, best_rate_limited
-from pde_envs.optimal.controllers import ControlSequence, LinearFeedback
+from pde_envs.optimal.controllers import ControlSequence, Informed, LinearFeedback
 from pde_envs.optimal.kalman import LQG, KalmanGains
 from pde_envs.optimal.linear_quadratic import DISCOUNT, continuous_feedback, discrete_feedback
 from pde_envs.optimal.memory import kept_for, remembered
 from pde_envs.optimal.search import Search
-from pde_envs.optimal.subspace import MAX_DENSE_NODES, reachable_basis
+from pde_envs.optimal.subspace import MAX_DENSE_NODES, reachable_subspace, slow_subspace
 from pde_envs.optimal.uncertainty import Starts, noise_spread, starts_of
 from pde_envs.problem import Array
 from pde_envs.problem.checks import finite_array, positive
@@ -69,6 +69,21 @@ def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array 
     """
     pde = _linear(env, discount)
     return _feedback(pde, Starts.known(_start_of(pde, start)), discount, MAX_DENSE_NODES)
+
+
+def clipped_riccati(env: gym.Env[Any, Any]) -> Informed:
+    """Riccati feedback of the problem's linearisation about its target, from the whole state, within the bounds.
+
+    It is the reference where no optimum can be computed. It reads the state from `env` itself, whatever the sensors
+    show, so it must run in that environment. Above 500 nodes it is solved on the slow modes.
+    """
+    pde = pde_of(env)
+    scheme, is_small = pde.scheme, len(pde.state) <= DENSE_IS_FASTER
+
+    def solve() -> LinearFeedback:
+        return discrete_feedback(scheme, DISCOUNT, None if is_small else slow_subspace(scheme))
+
+    return Informed(pde, remembered(scheme, ("dense" if is_small else "slow", DISCOUNT), solve))
 
 
 def lqg(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | None = None) -> LQG:
@@ -214,5 +229,5 @@ def _feedback(pde: PDEEnv, starts: Starts, discount: float, dense_up_to: int) ->
     if len(pde.state) <= dense_up_to:
         return remembered(scheme, ("dense", discount), lambda: discrete_feedback(scheme, discount))
     seeds = np.column_stack([starts.mean, starts.spread, noise_spread(pde)])
-    basis = remembered(scheme, ("basis", starts.key), lambda: reachable_basis(scheme, seeds))
-    return remembered(scheme, ("reduced", discount, starts.key), lambda: discrete_feedback(scheme, discount, basis))
+    subspace = remembered(scheme, ("subspace", starts.key), lambda: reachable_subspace(scheme, seeds))
+    return remembered(scheme, ("reduced", discount, starts.key), lambda: discrete_feedback(scheme, discount, subspace))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pde_envs.errors import SolverError
 from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, Shooting, best_run, improved
+from pde_envs.optimal.linear_quadratic import control_weights
 from pde_envs.problem import Array
 from pde_envs.trajectory import Trajectory
 
@@ -169,6 +170,6 @@ def _pushes(shooting: Shooting, steps: int, budget: float | None = None) -> list
         length = max(min(operators.steps, steps) // part, 1)
         size = 2 * share * np.maximum(-operators.low, operators.high)
         if budget is not None:
-            size = np.sqrt(share * budget / (length * operators.dt * len(up) * operators.control_cost))
+            size = np.sqrt(share * budget / (length * operators.dt * len(up) * control_weights(shooting.scheme)))
         guesses.append(np.outer(np.arange(steps) < length, size * direction))
     return guesses

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,15 @@ LONGEST_TIME = 1e6  # steps; ten times what the discount looks ahead
 STEPS_PER_STAGE = 23
 MOST_WAVE_STAGES, MOST_WAVE_DIRECTIONS = 200, 1000
 MAX_DENSE_NODES = 2500
+SLOW_STEPS, FADED = 4, 1e-4  # a direction is fast if so many steps shrink it to this
+MOST_SLOW_DIRECTIONS = 2048
+
+
+class Subspace(NamedTuple):
+    """A state is about `basis·x`, with `x = projection·state`."""
+
+    basis: Array
+    projection: Array
 
 
 def linear_step(scheme: Scheme) -> LinearStep:
@@ -55,20 +65,44 @@ def inner_product(scheme: Scheme) -> sparse.csr_array:
     return sparse.diags_array(operators.layout.per_entry(field_sizes(scheme)) ** -2) @ operators.gram
 
 
-def reachable_basis(scheme: Scheme, starts: Array) -> Array:
-    """A basis for all that the controls can make of the columns of `starts`."""
+def reachable_subspace(scheme: Scheme, starts: Array) -> Subspace:
+    """All that the controls can make of the columns of `starts`."""
     step = linear_step(scheme)
-    return visited_basis(scheme, np.column_stack([starts, step.drive, step.constant]))
+    return visited_subspace(scheme, np.column_stack([starts, step.drive, step.constant]))
 
 
-def visited_basis(scheme: Scheme, seeds: Array, spacing: float = 1.25) -> Array:
-    """A basis, orthonormal in `inner_product`, for the free responses to the columns of `seeds`.
+def slow_subspace(scheme: Scheme) -> Subspace:
+    """The directions that outlast a few steps, from whatever start, and those in which the controls push."""
+    step, gram, rng = linear_step(scheme), scheme.operators.gram, np.random.default_rng(0)
+    size = len(step.constant)
+    basis = np.zeros((size, 0))
+    while basis.shape[1] < MOST_SLOW_DIRECTIONS:
+        block = rng.standard_normal((size, count := max(basis.shape[1] // 2, 32)))
+        block /= _lengths(block, gram) * (count / size) ** 0.5  # so that each direction's share is about 1
+        for _ in range(SLOW_STEPS):
+            block = step.advance(block)
+        known, basis = basis.shape[1], _extended(basis, block, gram, FADED)
+        if basis.shape[1] < known + count:
+            pushes = np.column_stack([step.drive, step.constant])
+            basis = _extended(basis, pushes / _lengths(pushes, gram), gram, SMALLEST_RESPONSE)
+            return Subspace(basis, (gram @ basis).T)
+    raise SolverError(
+        f"more than {MOST_SLOW_DIRECTIONS:,} modes of this problem are slow: too many for Riccati feedback"
+    )
+
+
+def visited_subspace(scheme: Scheme, seeds: Array, spacing: float = 1.25) -> Subspace:
+    """That of the free responses to the columns of `seeds`.
 
     :param spacing: The factor between the times at which a response is sampled.
     """
-    if not seeds.any():
-        return seeds[:, :0]
-    operators, gram = scheme.operators, inner_product(scheme)
+    gram = inner_product(scheme)
+    basis = _visited_basis(scheme, seeds, gram, spacing) if seeds.any() else seeds[:, :0]
+    return Subspace(basis, (gram @ basis).T)
+
+
+def _visited_basis(scheme: Scheme, seeds: Array, gram: sparse.csr_array, spacing: float) -> Array:
+    operators = scheme.operators
     if operators.order == 1 and len(operators.components) == 1:
         return _sampled(seeds, gram, _stages(scheme), spacing)[0]
 
@@ -99,19 +133,27 @@ def _sampled(
     for step, times in stages:
         known = basis.shape[1]
         for time in times:
-            block = block / np.maximum(np.sqrt((block * (gram @ block)).sum(axis=0)), 1e-150)
+            block = block / _lengths(block, gram)
             if time >= next_sample:
-                next_sample, new = spacing * time, block
-                for _ in range(2):  # the second pass restores the orthogonality that rounding lost
-                    new = new - basis @ (basis.T @ (gram @ new))
-                    squares, directions = eigh(new.T @ (gram @ new))
-                    kept = squares > SMALLEST_RESPONSE**2
-                    new = new @ (directions[:, kept] / np.sqrt(squares[kept]))
-                basis = np.hstack([basis, new])
+                next_sample, basis = spacing * time, _extended(basis, block, gram, SMALLEST_RESPONSE)
             block = step.advance(block)
         if not known < basis.shape[1] <= most:
             break
     return basis, basis.shape[1] == known
+
+
+def _lengths(columns: Array, gram: sparse.csr_array) -> Array:
+    return np.maximum(np.sqrt((columns * (gram @ columns)).sum(axis=0)), 1e-150)
+
+
+def _extended(basis: Array, new: Array, gram: sparse.csr_array, smallest: float) -> Array:
+    """The orthonormal basis, with each direction in which the new columns leave it by more than `smallest`."""
+    for _ in range(2):  # the second pass restores the orthogonality that rounding lost
+        new = new - basis @ (basis.T @ (gram @ new))
+        squares, directions = eigh(new.T @ (gram @ new))
+        kept = squares > smallest**2
+        new = new @ (directions[:, kept] / np.sqrt(squares[kept]))
+    return np.hstack([basis, new])
 
 
 def _has_false_growth(step: LinearStep, basis: Array, gram: sparse.csr_array) -> bool:

@@ -1,15 +1,14 @@
 """What an episode is measured against, and what it is charged for the state that it leaves."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from pde_envs.env import PDEEnv
 from pde_envs.optimal.adjoint import QUICK
-from pde_envs.optimal.controllers import LinearFeedback
+from pde_envs.optimal.controllers import Informed
 from pde_envs.optimal.reference import filtered, riccati_run, search_for, stabilising_feedback
 from pde_envs.optimal.uncertainty import Starts, has_random_start, starts_of
 from pde_envs.problem import Array
@@ -60,7 +59,7 @@ class Yardstick:
         if not self.is_random:
             return self._undisturbed()
         inputs = None if search is None else search.inputs
-        controller: Any = _Informed(pde, self.feedback, inputs)
+        controller: Any = Informed(pde, self.feedback, inputs)
         if self.filters and self.feedback is not None and not full_state:
             controller = replace(filtered(pde, self.feedback, self._starts), inputs=inputs)
         return rollout(controller, pde, steps=self.steps, seed=seed, start=self.start)
@@ -103,16 +102,3 @@ class Yardstick:
             return self._search.plan.first(self.steps)
         assert self._riccati_run is not None
         return self._riccati_run
-
-
-@dataclass(frozen=True, eq=False)
-class _Informed:
-    """Reads the true state, whatever the sensors show."""
-
-    pde: PDEEnv
-    feedback: LinearFeedback | None
-    inputs: Array | None
-
-    def predict(self, *_: Any, **__: Any) -> tuple[Array, None]:
-        control = 0 if self.feedback is None else self.feedback.control(self.pde.state)
-        return np.asarray(control + (0 if self.inputs is None else self.inputs[self.pde.steps_taken])), None
