@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from pde_envs.discrete.attractor import settled
 from pde_envs.discrete.nodes import grid_shape, norm
 from pde_envs.discrete.operators import Operators
+from pde_envs.discrete.parameters import Values
 from pde_envs.discrete.random_fields import RandomFields
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError, require_dolfinx
 from pde_envs.problem import Array, Problem
 from pde_envs.problem.checks import finite_array
+from pde_envs.problem.parameters import Range
 
 if TYPE_CHECKING:
     from pde_envs.rendering import Renderer
@@ -36,12 +38,13 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     **Action**: the control of each actuator in physical units, clipped to the problem's bounds.
 
     **Observation**: a flat float32 copy of the nodal values, ordered by position with x₁ fastest, or the values at
-    the sensors; one field after another, as `observation_layout` says. Where the problem depends on time, the time is
-    the last entry.
+    the sensors; one field after another, as `observation_layout` says. The observed parameters follow. Where the
+    problem depends on time, the time is the last entry.
 
     **Reward**: `−dt·ℓ(y, u)` at the state before the step, so that an episode's return is `−J`.
 
     **Episode**: it starts from the problem's initial state, or from `reset(options={"state": nodal_values})`.
+    It draws the problem's parameters, but for those in `reset(options={"parameters": values})`.
     Dirichlet values hold from the first step on. The horizon truncates it. It also terminates it if, and only if,
     the problem depends on time.
     A step that fails or blows up raises `SolverError` and leaves the state as it was.
@@ -51,6 +54,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     :param nu: The problem's coefficient ν.
     :param actuators: As in `Problem`.
     :param sensors: As in `Problem`, and so are the options from `dt` to `measurement_noise`.
+    :param parameters: For some of the problem's parameters, a number, another range, or for a set-point a function of
+        time.
     :param initial_state: "random" for the standard start times a seeded smooth field between −1 and 1;
         or a number, nodal values or a function of x, by name if there are several fields.
     """
@@ -71,6 +76,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         substeps: int | None = None,
         process_noise: float | Mapping[str, float] | None = None,
         measurement_noise: float | Mapping[str, float] | None = None,
+        parameters: Mapping[str, Any] | None = None,
         initial_state: Any = None,
         render_mode: str | None = None,
     ) -> None:
@@ -89,9 +95,12 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
             start = operators.layout.state("initial_state", initial_state)
             operators = replace(operators, initial_state=start, sampler=None)
 
-        self.operators = operators = settled(operators)
-        self.scheme = Scheme(operators)
-        self.random_fields = RandomFields(self.scheme)
+        narrowed, self._schedules = operators.parameters.narrowed({} if parameters is None else parameters)
+        operators = settled(replace(operators, parameters=narrowed).at(narrowed.middle))
+
+        # A schedule is the user's secret: it puts no clock in the observation, and does not end the episode.
+        self._has_clock = operators.depends_on_time
+        self._use(operators.at(self._schedules))
         self.dt = operators.dt
         self.episode_steps = operators.steps
         self.render_mode = render_mode
@@ -99,11 +108,12 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         self.episode_start = self.state.copy()
         self.steps_taken = 0
         self._log: list[tuple[Array, float, Array]] | None = None
-        self._spec = EnvSpec("PDE", partial(PDEEnv, operators, initial_state="random" if self.random_start else None))
+        starts = "random" if self.random_start else None
+        self._spec = EnvSpec("PDE", partial(PDEEnv, operators, parameters=self._schedules, initial_state=starts))
         self._renderer: Renderer | None = None
 
         self.action_space = gym.spaces.Box(operators.low.astype(np.float32), operators.high.astype(np.float32))
-        size = len(self.observation_coordinates) + operators.depends_on_time
+        size = len(self.observation_coordinates) + len(self._scalars)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
     @property
@@ -134,8 +144,34 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
                 name: {"slice": (entries.start, entries.stop), "coordinates": observed.coordinates[entries]}
                 for name, entries in observed.slices.items()
             },
-            "scalars": {"time": len(observed.coordinates)} if self.operators.depends_on_time else {},
+            "scalars": {name: len(observed.coordinates) + index for index, name in enumerate(self._scalars)},
         }
+
+    @property
+    def _scalars(self) -> tuple[str, ...]:
+        return self.operators.parameters.observed + ("time",) * self._has_clock
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The value that each parameter now has."""
+        return self.operators.parameters.at_time(self.time)
+
+    @property
+    def parameter_ranges(self) -> dict[str, Range]:
+        """`(low, high)` for each parameter. They are equal for one that `gym.make` has fixed."""
+        return dict(self.operators.parameters.ranges)
+
+    def set_parameters(self, **values: Any) -> None:
+        """Change some parameters for the rest of this episode. The next observation shows the change."""
+        self._change_to(self.operators.parameters.checked(values))
+
+    def _change_to(self, values: Values) -> None:
+        if (operators := self.operators.at(values)) is not self.operators:
+            self._use(operators)
+
+    def _use(self, operators: Operators) -> None:
+        self.scheme = Scheme(operators)
+        self.operators, self.random_fields = operators, RandomFields(self.scheme)
 
     @property
     def period(self) -> Array:
@@ -168,15 +204,17 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         options = options or {}
-        if unknown := options.keys() - {"state"}:
-            raise ValueError(f"unknown reset option {sorted(unknown)[0]!r}; the only one is 'state'")
+        if unknown := options.keys() - {"state", "parameters"}:
+            raise ValueError(f"unknown reset option {sorted(unknown)[0]!r}; there are 'state' and 'parameters'")
+        parameters = self.operators.parameters
+        given = parameters.checked(options.get("parameters", {}))
+        start = finite_array("state", options["state"], self.state.shape) if "state" in options else None
         super().reset(seed=seed)
-        if "state" in options:
-            self.state = finite_array("state", options["state"], self.state.shape)
-        else:
-            self.state = self.random_fields.start(self.np_random, random=self.random_start)
+        # All are drawn, so that a seed's start and noise do not depend on which are given.
+        self._change_to({**parameters.draw(self.np_random), **self._schedules, **given})
+        self.state = self.random_fields.start(self.np_random, random=self.random_start) if start is None else start
         self.episode_start, self.steps_taken = self.state.copy(), 0
-        return self._observe(), {}
+        return self._observe(), {"parameters": self.parameters} if parameters.ranges else {}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         control = self.clipped(finite_array("action", action, self.operators.low.shape))
@@ -206,7 +244,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
             self._log.append((control, cost, state))
         truncated = self._log is None and self.steps_taken >= self.episode_steps
         # No episode visits a time past the horizon, so a value bootstrapped from there would be arbitrary.
-        terminated = truncated and self.operators.depends_on_time and self.steps_taken >= self.operators.steps
+        terminated = truncated and self._has_clock and self.steps_taken >= self.operators.steps
         return self._observe(), -cost, terminated, truncated, {}
 
     @contextmanager
@@ -216,7 +254,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         Yields a list that receives the control, the cost and the new state of each step. A copy of the environment
         would not do: wrappers and controllers may hold on to this one.
         """
-        names = ("state", "episode_start", "steps_taken", "_np_random", "_np_random_seed", "_log")
+        names: tuple[str, ...] = ("state", "episode_start", "steps_taken", "_np_random", "_np_random_seed", "_log")
+        names += ("operators", "scheme", "random_fields")
         running = {name: getattr(self, name) for name in names}
         self._np_random, self._log = self.np_random.spawn(1)[0], []
         try:
@@ -249,8 +288,9 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         values = self._measure(self.state)
         if self.operators.measurement_noise:
             values = self.np_random.normal(values, self.operators.measurement_deviations)
-        if self.operators.depends_on_time:
-            values = np.append(values, self.time)
+        if scalars := self._scalars:
+            now = self.parameters | {"time": self.time}
+            values = np.concatenate((values, [now[name] for name in scalars]))
         if self.render_mode == "human":
             self.render()
         return values.astype(np.float32)

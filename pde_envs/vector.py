@@ -45,7 +45,11 @@ class PDEVecEnv(DummyVecEnv):
         controls = first.clipped(finite_array("actions", self.actions, (len(envs), *first.action_space.shape)))
         noise = np.array([env.draw_noise() for env in envs]) if first.operators.process_noise else None
         states, steps = np.array([env.state for env in envs]), np.array([env.steps_taken for env in envs])
-        states, costs = first.solve(states, controls, steps, noise)
+        if all(env.scheme is first.scheme for env in envs):
+            states, costs = first.solve(states, controls, steps, noise)
+        else:  # each has its own draw of the parameters
+            solved = map(PDEEnv.solve, envs, states, controls, steps, [None] * len(envs) if noise is None else noise)
+            states, costs = map(np.array, zip(*solved, strict=True))
         observations, rewards, terminated, truncated, infos = zip(
             *map(PDEEnv.accept, envs, controls, costs.tolist(), states), strict=True
         )

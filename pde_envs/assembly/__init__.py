@@ -9,6 +9,7 @@ from pde_envs.assembly.actuators import actuation, control_bounds
 from pde_envs.assembly.boundary import DirichletValues
 from pde_envs.assembly.costs import cost_operators
 from pde_envs.assembly.equation import mass_matrix, spatial_operator
+from pde_envs.assembly.parameters import Varying
 from pde_envs.assembly.sensors import sensor_operators
 from pde_envs.assembly.space import System
 from pde_envs.discrete.operators import Operators, without_time_derivative
@@ -28,15 +29,21 @@ def assemble(problem: Problem) -> Operators:
     sensors = {} if problem.sensors is None else sensor_operators(system, problem.sensors)
     initial_state = layout.state("initial_state", problem.initial_state)
 
-    stiffness, source, nonlinearity = spatial_operator(system, problem)
+    varying = Varying()
+    equation = spatial_operator(system, problem, varying)
     gram = sparse.block_diag([space.mass for space in system.spaces.values()], format="csr")
-    mass = gram if problem.mass is None else mass_matrix(system, problem)
-    constraints = without_time_derivative(layout, mass)
+    equation["mass"] = gram if problem.mass is None else mass_matrix(system, problem, varying)
+    # The rest of the assembly sees the parameters in the middle of their ranges.
+    typical = equation | varying.equation_in_the_middle(problem, equation)
+    constraints = without_time_derivative(layout, typical["mass"])
+    cost = cost_operators(system, problem, constraints, varying)
+    parameters = varying.parameters(problem, layout, equation | cost)
 
     for each in actuators:
         dirichlet.is_fixed |= each.fixes
     liftings = {each.name: each.profile * each.fixes for each in actuators}
     if constraints:
+        stiffness, nonlinearity = typical["stiffness"], typical["nonlinearity"]
         whole = stiffness if nonlinearity is None else stiffness + jacobian(nonlinearity, initial_state, 0.0)
         dirichlet.pin_levels(constraints, whole, liftings, problem.horizon)
     for each in actuators:
@@ -49,11 +56,8 @@ def assemble(problem: Problem) -> Operators:
         coordinates=layout.coordinates,
         period=system.domain.period,
         **_drawing(system),
-        mass=mass,
         gram=gram,
-        stiffness=stiffness,
-        source=source,
-        nonlinearity=nonlinearity,
+        **equation | cost | parameters.changes(parameters.middle),
         dirichlet_nodes=dirichlet.nodes,
         dirichlet_values=dirichlet.course(0.0),
         dirichlet_course=dirichlet.course if dirichlet.depend_on_time else None,
@@ -62,7 +66,6 @@ def assemble(problem: Problem) -> Operators:
         actuator_profiles=np.array([each.profile for each in actuators]),
         low=low,
         high=high,
-        **cost_operators(system, problem, constraints),
         dt=problem.dt,
         horizon=problem.horizon,
         order=problem.order if problem.order is not None else 1 if problem.fields is None else 2,

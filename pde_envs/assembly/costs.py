@@ -10,16 +10,18 @@ from scipy import sparse
 from pde_envs.assembly.actuators import per_actuator
 from pde_envs.assembly.domain import Domain
 from pde_envs.assembly.equation import functional
+from pde_envs.assembly.parameters import Varying
 from pde_envs.assembly.space import System
 from pde_envs.discrete.courses import Course
 from pde_envs.discrete.layout import Layout
 from pde_envs.discrete.nodes import nodal_values
 from pde_envs.problem import Array, Problem
 from pde_envs.problem.fields import at_time, takes_time
+from pde_envs.problem.parameters import with_set_points
 
 
-def cost_operators(system: System, problem: Problem, constraints: list[str]) -> dict[str, Any]:
-    """The fields of `Operators`."""
+def cost_operators(system: System, problem: Problem, constraints: list[str], varying: Varying) -> dict[str, Any]:
+    """The fields of `Operators`, with every set-point at 0."""
     cost, domain = problem.cost, system.domain
     region = None if cost.region is None else domain.cells_in(cost.region, "the cost's region")
     on_state, on_gradient = (
@@ -35,7 +37,7 @@ def cost_operators(system: System, problem: Problem, constraints: list[str]) -> 
         blocks.append(
             space.matrix(domain.integral(density, region)) if is_counted else sparse.csr_array((space.size,) * 2)
         )
-    target = Course(partial(_target, system.layout, cost.target))
+    target = Course(partial(_target, system.layout, with_set_points(cost.target, {})))
     operators = {
         "state_cost": sparse.block_diag(blocks, format="csr"),
         "control_cost": per_actuator("the cost's control weight", cost.control, len(problem.actuators)),
@@ -43,7 +45,7 @@ def cost_operators(system: System, problem: Problem, constraints: list[str]) -> 
         "target_course": target if takes_time(cost.target) else None,
     }
     if cost.functional is not None:
-        operators["functional"], operators["cost_is_quadratic"] = functional(system, problem)
+        operators["functional"], operators["cost_is_quadratic"] = functional(system, problem, varying)
     return operators
 
 

@@ -13,6 +13,7 @@ from ufl.corealg.traversal import unique_post_traversal
 
 from pde_envs.assembly.forms import WrittenForm
 from pde_envs.assembly.general import GeneralTerm
+from pde_envs.assembly.parameters import Varying
 from pde_envs.assembly.space import System
 from pde_envs.assembly.storing import NotStorable, stored
 from pde_envs.discrete.terms import StoredTerm, Term
@@ -24,37 +25,58 @@ LARGEST_STORED_TERM = 250_000_000
 SHARE_FOR_OTHER_FUNCTIONS = 0.04
 
 
-def spatial_operator(system: System, problem: Problem) -> tuple[sparse.csr_array, Array, Term | None]:
-    """The stiffness matrix, source and nonlinearity, with `form = stiffness·y − source + N(y, t)`."""
+def spatial_operator(system: System, problem: Problem, varying: Varying) -> dict[str, Any]:
+    """The fields of `Operators` with `form = stiffness·y − source + N(y, t)`, but for the parameters' share."""
     written = WrittenForm.of(problem, "form", system)
-    if written.degree == 1 and not written.depends_on_time:
-        return *_matrix_and_source(written, written.form), None
-    affine: list[Any] = []
-    others: list[Any] = []
-    for integral in _expanded_integrals(written):
-        terms = _summands(written, integral.integrand())
-        for is_affine, integrals in ((True, affine), (False, others)):
-            if part := [term for term in terms if _is_affine(written, term) == is_affine]:
-                integrals.append(integral.reconstruct(integrand=sum(part)))
-    if (term := _stored_term(written, others)) is None:
-        return *_matrix_and_source(written, ufl.Form([])), GeneralTerm(written, problem, "form")
-    return *_matrix_and_source(written, ufl.Form(affine)), term
+    stiffness, source, affine, nonlinearity = _split(written, problem, "form")
+    if affine is not None:
+        varying.add("stiffness", affine, written)
+    if nonlinearity is not None and written.parameters:
+        varying.add("nonlinearity", nonlinearity, written)
+    return {"stiffness": stiffness, "source": source, "nonlinearity": nonlinearity}
 
 
-def mass_matrix(system: System, problem: Problem) -> sparse.csr_array:
+def mass_matrix(system: System, problem: Problem, varying: Varying) -> sparse.csr_array:
     written = WrittenForm.of(problem, "mass", system)
     if written.degree == 1 and not written.depends_on_time:
-        mass, source = _matrix_and_source(written, written.form)
-        if not source.any():
+        mass, _, affine, _ = _split(written, problem, "mass")
+        if affine is not None:
+            varying.add("mass", affine, written)
+        for number, parameter in enumerate(written.parameters.values()):
+            parameter.value = math.pi + number  # any that hides no term
+        if not system.vector(written.form).any():
             return mass
     raise ValueError("every term of mass must be linear in y, and none may depend on time")
 
 
-def functional(system: System, problem: Problem) -> tuple[Term, bool]:
+def functional(system: System, problem: Problem, varying: Varying) -> tuple[Term, bool]:
     """The cost's functional, and whether it is at most quadratic."""
     written = WrittenForm.of(problem, "functional", system)
-    term = _stored_term(written, list(_expanded_integrals(written)))
-    return term or GeneralTerm(written, problem, "functional"), written.degree <= 2
+    term = _stored_term(written, list(_expanded_integrals(written))) or GeneralTerm(written, problem, "functional")
+    if written.parameters:
+        varying.add("functional", term, written)
+    return term, written.degree <= 2
+
+
+def _split(
+    written: WrittenForm, problem: Problem, role: str
+) -> tuple[sparse.csr_array, Array, Term | None, Term | None]:
+    """A matrix and a source, the affine terms that have a parameter, and the rest."""
+    is_affine = written.degree == 1 and not written.depends_on_time
+    if is_affine and not written.parameters:
+        return *_matrix_and_source(written, written.form), None, None
+    kinds: dict[str, list[Any]] = {"fixed": [], "varying": [], "other": []}
+    for integral in _expanded_integrals(written):
+        terms = _summands(written, integral.integrand())
+        for kind, integrals in kinds.items():
+            if part := [term for term in terms if _kind_of(written, term) == kind]:
+                integrals.append(integral.reconstruct(integrand=sum(part)))
+    stored_terms = {kind: _stored_term(written, kinds[kind]) for kind in ("varying", "other") if kinds[kind]}
+    if None in stored_terms.values():
+        nothing, whole = _matrix_and_source(written, ufl.Form([])), GeneralTerm(written, problem, role)
+        return (*nothing, whole, None) if is_affine else (*nothing, None, whole)
+    fixed = _matrix_and_source(written, ufl.Form(kinds["fixed"]))
+    return *fixed, stored_terms.get("varying"), stored_terms.get("other")
 
 
 def _matrix_and_source(written: WrittenForm, form: Any) -> tuple[sparse.csr_array, Array]:
@@ -91,6 +113,10 @@ def _expanded_integrals(written: WrittenForm) -> Iterator[Any]:
 
 def _is_affine(written: WrittenForm, term: Any) -> bool:
     return written.degree_of(term) <= 1 and all(node is not written.time for node in unique_post_traversal(term))
+
+
+def _kind_of(written: WrittenForm, term: Any) -> str:
+    return "other" if not _is_affine(written, term) else "varying" if written.has_parameter(term) else "fixed"
 
 
 def _summands(written: WrittenForm, term: Any) -> list[Any]:

@@ -46,8 +46,8 @@ class StateSymbol(fem.Function):
     evaluate = __float__ = __complex__ = _refuse
 
 
-class TimeSymbol(fem.Constant):
-    """The `w.t` of a form. It has no value yet."""
+class NumberSymbol(fem.Constant):
+    """The `w.t` of a form, or a parameter. It has no value yet."""
 
     evaluate = __float__ = __complex__ = _refuse
     value = property(_refuse)
@@ -100,7 +100,7 @@ def _advice_on_functions(error: BaseException) -> str:
     names = [name for name in own[-1].f_code.co_names if name in UFL_FUNCTIONS] if own else []
     advice = [f"ufl.{UFL_FUNCTIONS[name]} for {name}" for name in names] or ["ufl.cos, ufl.exp or the like"]
     return (
-        "y, w.t and w.x are symbols, but the form uses one as a number, as Python, math and NumPy do. "
+        "the parameters, y, w.t and w.x are symbols, but the form uses one as a number, as Python, math and NumPy do. "
         f"Use UFL's functions: {', '.join(advice)}. For an `if` or a table, write ufl.conditional(w.t < 1, a, b)."
     )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import ufl
@@ -12,7 +12,7 @@ from ufl.algorithms import expand_derivatives
 from ufl.corealg.traversal import unique_post_traversal
 
 from pde_envs.assembly.domain import Domain
-from pde_envs.assembly.form_checks import StateSymbol, TimeSymbol, called, check_form, check_functional
+from pde_envs.assembly.form_checks import NumberSymbol, StateSymbol, called, check_form, check_functional
 from pde_envs.assembly.space import System
 from pde_envs.problem import Problem
 
@@ -47,27 +47,26 @@ class TagNumbers(dict[str, int]):
         raise ValueError(f"the mesh has no tag {name!r}; it has {list(self) or 'no named tags'}")
 
 
-@dataclass(frozen=True)
-class FormContext:
+class FormContext(SimpleNamespace):
     """The `w` of `form(y, v, w)`."""
 
-    x: Any
-    t: Any
-    nu: Any
-    mesh: Any
-    tags: TagNumbers
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"w has no {name!r}: it has {list(vars(self))}. Name a new one in Problem's parameters")
 
 
 class WrittenForm:
-    """A UFL form of `state` and `time`. It has copies of the user's constants and functions, which cannot change."""
+    """A UFL form of `state`, `time` and `parameters`. It has copies of the user's constants and functions."""
 
-    def __init__(self, system: System, form: Any, state: Any, time: Any) -> None:
+    def __init__(self, system: System, form: Any, state: Any, time: Any, parameters: dict[str, Any]) -> None:
         self.system, self.state, self.time = system, fem.Function(system.functions), system.domain.constant(0)
-        copies = {
-            each: fem.Constant(system.domain.mesh, each.value.copy()) for each in form.constants() if each is not time
+        used = {name: each for name, each in parameters.items() if each in set(form.constants())}
+        self.parameters = {name: system.domain.constant(0) for name in used}
+        copies = {state: self.state, time: self.time} | {each: self.parameters[name] for name, each in used.items()}
+        copies |= {
+            each: fem.Constant(system.domain.mesh, each.value.copy()) for each in form.constants() if each not in copies
         }
-        copies |= {each: each.copy() for each in form.coefficients() if each is not state}
-        self.form = ufl.replace(form, copies | {state: self.state, time: self.time})
+        copies |= {each: each.copy() for each in form.coefficients() if each not in copies}
+        self.form = ufl.replace(form, copies)
         self.depends_on_time = any(constant is self.time for constant in self.form.constants())
         self.degree = max(
             (self.degree_of(part.integrand()) for part in expand_derivatives(self.form).integrals()), default=0
@@ -77,7 +76,8 @@ class WrittenForm:
     def of(cls, problem: Problem, role: str, system: System) -> "WrittenForm":
         """The problem's "form", its "mass", or its cost's "functional"."""
         domain = system.domain
-        state, time = StateSymbol(system.functions), TimeSymbol(domain.mesh, 0.0)
+        state, time = StateSymbol(system.functions), NumberSymbol(domain.mesh, 0.0)
+        parameters = {name: NumberSymbol(domain.mesh, 0.0) for name in problem.parameters}
         w = FormContext(
             x=ufl.SpatialCoordinate(domain.mesh),
             t=time,
@@ -85,6 +85,7 @@ class WrittenForm:
             mesh=domain.mesh,
             tags=TagNumbers({name: NamedTag(number, name) for (_, name), number in domain.tagged.names.items()}),
         )
+        vars(w).update(parameters)
         y, v = system.as_fields(state), system.as_fields(system.test)
         write: Callable[..., Any] = getattr(problem.cost if role == "functional" else problem, role)
         form = called(role, write, (y, w) if role == "functional" else (y, v, w), problem.fields)
@@ -93,10 +94,14 @@ class WrittenForm:
             check_functional(form, state, degree)
         else:
             check_form(role, form, state, system.test, degree)
-        written = cls(system, _with_tags(domain, form), state, time)
+        written = cls(system, _with_tags(domain, form), state, time, parameters)
         if written.degree == 0:
             raise ValueError(f"the {role} does not depend on the state y")
         return written
+
+    def has_parameter(self, expression: Any) -> bool:
+        symbols = set(self.parameters.values())
+        return any(node in symbols for node in unique_post_traversal(expression))
 
     def degree_of(self, expression: Any) -> float:
         """An expression's degree as a polynomial in the state and its derivatives; infinite if it is none."""

@@ -20,6 +20,7 @@ class GeneralTerm:
 
     def __init__(self, written: WrittenForm, problem: Problem, role: str) -> None:
         self._written, self._origin, system = written, (problem, role), written.system
+        self._numbers: dict[str, float] = {}  # of the parameters
         self.depends_on_time = written.depends_on_time
         residual = written.form
         if role == "functional":
@@ -38,11 +39,18 @@ class GeneralTerm:
         self.spread = sparse.eye_array(len(self.rows), format="csr")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _written_again, self._origin
+        return _written_again, self._origin, {"_numbers": self._numbers}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "GeneralTerm":
         own = self._written
-        return GeneralTerm(WrittenForm(own.system, own.form, own.state, own.time), *self._origin)
+        written = WrittenForm(own.system, own.form, own.state, own.time, own.parameters)
+        return GeneralTerm(written, *self._origin).with_numbers(self._numbers)
+
+    def with_numbers(self, numbers: dict[str, float]) -> "GeneralTerm":
+        """The term at these values of the parameters. It shares the compiled forms."""
+        term = object.__new__(GeneralTerm)
+        vars(term).update(vars(self), _numbers=numbers)
+        return term
 
     def total(self, state: Array, time: Any) -> Any:
         return self._at(state, time, lambda: fem.assemble_scalar(self._total))
@@ -69,6 +77,8 @@ class GeneralTerm:
             return np.stack([self._at(*member, assemble) for member in members], axis=-1)
         self._written.state.x.array[:] = state[self._written.system.entries]
         self._written.time.value = time
+        for name, parameter in self._written.parameters.items():
+            parameter.value = self._numbers[name]
         return assemble()
 
 

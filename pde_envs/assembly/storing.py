@@ -10,6 +10,7 @@ from pde_envs.assembly.forms import WrittenForm
 from pde_envs.assembly.quadrature import Quadrature
 from pde_envs.discrete import formulas
 from pde_envs.discrete.formulas import Evaluator, Formula, apply, number, symbol
+from pde_envs.discrete.parameters import symbol_of
 from pde_envs.discrete.terms import Integral
 from pde_envs.problem import Array
 
@@ -102,6 +103,9 @@ class _Translation:
             return symbol(("y" if function is self._written.state else "v") + key)
         if base is self._written.time:
             return symbol("t")
+        for name, parameter in self._written.parameters.items():
+            if base is parameter:
+                return symbol_of(name)
         if isinstance(base, classes.Constant):
             return number(base.value[indices])
         name = f"known{len(self.known)}"
@@ -113,6 +117,8 @@ class _Translation:
             return self._quadrature.positions(*indices)
         if isinstance(base, classes.FacetNormal):
             return self._quadrature.normals(*indices)
+        if self._written.has_parameter(node):
+            raise NotStorable
         for part in unique_post_traversal(node):
             varies = part is self._written.state or part is self._written.time or isinstance(part, classes.Argument)
             if varies or isinstance(part, (classes.GeometricFacetQuantity, classes.CellAvg, classes.FacetAvg)):

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from pde_envs.discrete.cost import RunningCost
 from pde_envs.discrete.courses import Course, Table
 from pde_envs.discrete.layout import Layout
 from pde_envs.discrete.nodes import Indices, at_points
+from pde_envs.discrete.parameters import Parameters, Values
 from pde_envs.discrete.stages import check_stages, stage_ends
 from pde_envs.discrete.terms import StoredTerm, Term
 from pde_envs.problem import Array, Attractor, Sampler
@@ -76,6 +77,7 @@ class Operators:
     sensor_matrix: sparse.csr_array | None = None
     process_noise: float | Mapping[str, float] = 0.0
     measurement_noise: float | Mapping[str, float] = 0.0
+    parameters: Parameters = field(default_factory=Parameters)
 
     def __post_init__(self) -> None:
         whole_steps(self.horizon, self.dt)
@@ -96,8 +98,9 @@ class Operators:
             self._check_attractor(self.sampler)
 
     def _check_attractor(self, attractor: Attractor) -> None:
-        if self.depends_on_time:
-            raise ValueError("an Attractor needs a problem that does not depend on time")
+        moves = self.dirichlet_course or (self.nonlinearity is not None and self.nonlinearity.depends_on_time)
+        if moves or self.parameters.terms.keys() - {"functional"}:
+            raise ValueError("an Attractor needs an equation that depends neither on time nor on parameters")
         if attractor.shifts and not (len(self.period) == 1 and self.period[0]):
             raise ValueError("the attractor's shifts need a ring: a periodic domain in 1D")
         if attractor.states is not None:
@@ -105,8 +108,14 @@ class Operators:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Operators":
         # Gymnasium deep-copies an environment's arguments for each wrapper. Only DOLFINx's objects ever change.
-        changing = self._terms_in_dolfinx()
-        return replace(self, **copy.deepcopy(changing, memo)) if changing else self
+        if not self._needs_dolfinx():
+            return self
+        return replace(self, **copy.deepcopy(self._present((*TERMS, "parameters")), memo))
+
+    def at(self, values: Values) -> "Operators":
+        """With these values for some or all of the parameters."""
+        values = {**self.parameters.values, **values}
+        return self if values == self.parameters.values else replace(self, **self.parameters.changes(values))
 
     @property
     def steps(self) -> int:
@@ -162,13 +171,18 @@ class Operators:
         return self.layout.sampled("the sampler's start", at_points(lambda x: sampler(x, rng), self.coordinates))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.npz` file of plain arrays. A sampler is stored as 256 of its draws."""
-        if self._terms_in_dolfinx():
+        """Write a `.npz` file of plain arrays. It keeps the parameters' ranges, and 256 draws of a sampler."""
+        if self._needs_dolfinx():
             raise ValueError(
-                "this problem needs DOLFINx at every step, so it has no operator file: a term that is nonlinear or "
-                "depends on time must be over dx or ds, of UFL's elementary functions and first derivatives"
+                "this problem needs DOLFINx at every step or draw, so it has no operator file: a term that is "
+                "nonlinear, depends on time or has a parameter must be over dx or ds, of UFL's elementary functions "
+                "and first derivatives"
             )
-        contents = {field.name: getattr(self, field.name) for field in fields(self)}
+        operator_files.write(path, self.at(self.parameters.middle)._contents())
+
+    def _contents(self) -> dict[str, Any]:
+        contents = {each.name: getattr(self, each.name) for each in fields(self)}
+        contents["parameters"] = self.parameters.contents() if self.parameters.ranges else None
         contents |= {name: term.contents() for name, term in self._present(TERMS).items()}
         for name, course in self._present(COURSES).items():
             contents[name] = {"times": self._times(), "values": course(self._times())}
@@ -179,7 +193,7 @@ class Operators:
         elif self.sampler is not None:
             rng = np.random.default_rng(0)
             contents["sampler"] = np.array([self.sampled_start(self.sampler, rng) for _ in range(STORED_DRAWS)])
-        operator_files.write(path, contents)
+        return contents
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Operators":
@@ -191,6 +205,8 @@ class Operators:
             contents[name] = StoredTerm.from_contents(contents[name], len(contents["coordinates"]))
         for name in contents.keys() & COURSES:
             contents[name] = Course(Table(**contents[name]))
+        if "parameters" in contents:
+            contents["parameters"] = Parameters.from_contents(contents["parameters"], len(contents["coordinates"]))
         if isinstance(contents.get("sampler"), dict):
             contents["sampler"] = Attractor(**contents["sampler"])
         elif "sampler" in contents:
@@ -200,8 +216,9 @@ class Operators:
     def _present(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
-    def _terms_in_dolfinx(self) -> dict[str, Any]:
-        return {name: term for name, term in self._present(TERMS).items() if not isinstance(term, StoredTerm)}
+    def _needs_dolfinx(self) -> bool:
+        terms = [*self._present(TERMS).values(), *self.parameters.terms.values()]
+        return not all(isinstance(term, StoredTerm) for term in terms)
 
     def _times(self) -> Array:
         """All that an episode visits."""

@@ -11,7 +11,8 @@ import numpy as np
 from pde_envs.problem.checks import finite_array, positive, whole_steps
 from pde_envs.problem.devices import Actuator
 from pde_envs.problem.domain import Grid, MeshFile, Place, check_node_count
-from pde_envs.problem.fields import ByField, Field, Value, check_degree
+from pde_envs.problem.fields import ByField, Field, Value, check_degree, takes_time
+from pde_envs.problem.parameters import Range, check_known, checked_ranges, set_points_in
 from pde_envs.problem.starts import Attractor, Sampler
 
 
@@ -20,14 +21,15 @@ class Cost:
     """The running cost `state·‖y − target‖² + gradient·‖∇(y − target)‖² + Σ control_i·u_i²`.
 
     The norms are L² norms over `region`, by default the whole domain. `state` and `gradient` are numbers or functions
-    of x, and `target` may be a function of `(x, t)`. With several fields, all three go by name; one weight counts for
-    every field that has a time derivative. `functional(y, w)` returns a further cost, as a UFL integral.
+    of x, and `target` may be a function of `(x, t)`, or the name of a parameter. With several fields, all three go by
+    name; one weight counts for every field that has a time derivative. `functional(y, w)` returns a further cost, as a
+    UFL integral.
     """
 
     state: ByField = 1.0
     gradient: ByField = 0.0
     control: float | Sequence[float] = 0.01
-    target: ByField = 0.0
+    target: Value | str | Mapping[str, Value | str] = 0.0
     region: Place | None = None
     functional: Callable[[Any, Any], Any] | None = None
 
@@ -41,6 +43,8 @@ class Cost:
             raise ValueError("the cost needs a positive weight on the state or on its gradient, or a functional")
         if (finite_array("the cost's control", self.control) < 0).any():
             raise ValueError(f"the cost's control weight must be positive or zero, not {self.control!r}")
+        if set_points_in(self.target) and takes_time(self.target):
+            raise ValueError("the cost's target cannot have both a parameter and a function of time: use a schedule")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,7 +53,7 @@ class Problem:
 
     :param mesh: A `Grid`; a `MeshFile` or its path; a DOLFINx mesh, alone or in a tuple followed by its mesh tags.
     :param form: The spatial operator as a UFL form, with its source, Neumann and Robin terms.
-        `w` holds `x`, `t`, `nu`, `mesh`, and `tags`, which maps the name of a tag to its number.
+        `w` holds `x`, `t`, `nu`, each parameter, `mesh`, and `tags`, which maps the name of a tag to its number.
     :param fields: Named unknowns, in place of one scalar. `y` and `v` are then tuples in this order, and `dirichlet`,
         `initial_state`, what `sampler` returns and the cost go by name.
     :param mass: The form under the time derivative, by default `y·v dx` for every field. A field that it leaves out
@@ -61,6 +65,8 @@ class Problem:
     :param dirichlet: The state's value on the whole boundary, or a mapping from boundary parts to values.
         A value may be a function of `(x, t)`.
     :param nu: A coefficient that `gym.make(..., nu=...)` may change.
+    :param parameters: Named coefficients and set-points, each drawn for an episode from its range `(low, high)`.
+    :param observed: The names of those that the observation shows.
     :param degree: 1 or 2, for P1 or P2 elements.
     :param order: In time, 1 or 2. By default 1, or 2 with `fields`.
     :param substeps: The solver's steps in each `dt`.
@@ -82,6 +88,8 @@ class Problem:
     sampler: Sampler | Attractor | None = None
     dirichlet: Value | Mapping[Any, Any] | None = None
     nu: float | None = None
+    parameters: Mapping[str, Range | float] = field(default_factory=dict)
+    observed: Sequence[str] = ()
     degree: int = 1
     order: int | None = None
     substeps: int = 1
@@ -100,6 +108,7 @@ class Problem:
             raise ValueError(f"fields must map names to a Field, as {{'y': Field()}} does, not {self.fields!r}")
         if self.nu is not None:
             positive("nu", self.nu)
+        self._check_parameters()
         if not isinstance(self.actuators, (list, tuple, np.ndarray)) or len(self.actuators) == 0:
             raise ValueError(f"actuators must be a list with at least one entry, not {self.actuators!r}")
         if isinstance(self.mesh, (str, os.PathLike)):
@@ -112,6 +121,15 @@ class Problem:
             degrees = self.component_degrees(len(counts)).values()
             nodes = sum(np.prod([degree * int(n) + 1 for n in counts], dtype=object) for degree in degrees)
             check_node_count(nodes, len(counts), f"cells={self.mesh.cells}")
+
+    def _check_parameters(self) -> None:
+        ranges = checked_ranges(self.parameters)
+        if "nu" in ranges and self.nu is not None:
+            raise ValueError("nu is both a number and one of the parameters: set nu=None")
+        if not isinstance(self.observed, (list, tuple)) or len(set(self.observed)) < len(self.observed):
+            raise ValueError(f"observed must be a list of parameters' names, each once, not {self.observed!r}")
+        check_known("observed", self.observed, ranges)
+        check_known("the cost's target", set_points_in(self.cost.target), ranges)
 
     def component_degrees(self, dimension: int) -> dict[str, int]:
         """For each scalar field, and for "u[0]", "u[1]" and so on of a vector u."""
