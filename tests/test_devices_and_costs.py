@@ -103,3 +103,14 @@ def test_stored_terms_integrate_over_any_cell_and_its_facets(cell_type):
 def test_a_mistake_in_a_device_or_a_cost_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         PDEEnv(heat(**changes))
+
+
+def test_the_costs_gradient_at_each_row_is_its_slope():
+    from ufl import dx, max_value
+
+    stated = Cost(target=lambda x, t: t, functional=lambda y, w: max_value(y - w.t, 0) ** 2 * dx)
+    cost, rng = PDEEnv(heat(cost=stated)).operators.cost, np.random.default_rng(0)
+    (states, change), controls, times = rng.normal(size=(2, 3, 21)), rng.normal(size=(3, 2)), np.array([0, 0.1, 0.4])
+    ahead, behind = (cost.value(states + size * change, controls + size, times) for size in (1e-6, -1e-6))
+    by_state, by_control = cost.gradient(states, controls, times)
+    np.testing.assert_allclose(np.vecdot(by_state, change) + by_control.sum(axis=1), (ahead - behind) / 2e-6, rtol=1e-5)

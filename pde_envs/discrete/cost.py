@@ -29,12 +29,12 @@ class RunningCost:
         value += (control * control).dot(self.control_weight)
         return value if self.functional is None else value + self.functional.total(state.T, time)
 
-    def gradient(self, state: Array, control: Array, time: float = 0.0) -> tuple[Array, Array]:
-        """With respect to the state, and to the control."""
-        by_state = 2 * (self.weight @ (state - self._target_at(time)))
+    def gradient(self, state: Array, control: Array, time: Any = 0.0) -> tuple[Array, Array]:
+        """With respect to the state, and to the control; of one state, or of each row."""
+        by_state = 2 * (self.weight @ (state - self._target_at(time)).T)
         if self.functional is not None:
-            by_state += self.functional.gather @ self.functional.values(state, time)
-        return by_state, 2 * self.control_weight * control
+            by_state += self.functional.gather @ self.functional.values(state.T, time)
+        return by_state.T, 2 * self.control_weight * control
 
     def quadratic_form(self, basis: Any, origin: Array | float = 0.0) -> Array:
         """The cost of the state `origin + basis·x`, as a dense quadratic form in (x, 1).
