@@ -1,6 +1,8 @@
 import copy
 import gc
 import pickle
+import sys
+from contextlib import suppress
 
 import gymnasium as gym
 import numpy as np
@@ -113,24 +115,40 @@ def test_a_blow_up_raises_and_keeps_the_last_valid_state(growth):
 
 
 @pytest.mark.dolfinx
-def test_thousands_of_environments_do_not_use_up_mpi_communicators():
-    problem = heat()
-    assert sum(len(PDEEnv(problem, cells=5).state) for _ in range(3000)) == 18_000
+def test_environments_do_not_use_up_mpi_communicators():
+    """Open MPI has 65,000. Here 20 are left, and an assembly borrows five."""
+    from mpi4py import MPI
+
+    taken, environments = [], []
+    with suppress(MPI.Exception):
+        while len(taken) < 100_000:
+            taken.append(MPI.COMM_SELF.Dup())
+    try:
+        for _ in range(20):
+            taken.pop().Free()
+        for _ in range(8):
+            environments += [PDEEnv(heat(), cells=5) for _ in range(3)]
+            gc.collect()
+    finally:
+        for communicator in taken:
+            communicator.Free()
+    assert len(taken) < 99_000 and sum(len(env.state) for env in environments) == 144
 
 
 @pytest.mark.parametrize("env_id", ["AllenCahn-v0", pytest.param("general", marks=pytest.mark.dolfinx)])
-def test_memory_stays_flat_over_a_hundred_thousand_steps(env_id):
+def test_memory_stays_flat_over_thousands_of_steps(env_id):
     def form(y, v, w):
         from ufl import bessel_J, dx
 
         return diffusion(y, v, w) + bessel_J(1, y) * (1 + w.t) * v * dx
 
     env, sizes = PDEEnv(heat(form=form)) if env_id == "general" else gym.make(env_id), []
-    for steps in (1000, 100_000):
+    for steps in (1000, 5000):
         for step in range(steps):
             if step % env.unwrapped.episode_steps == 0:
                 env.reset()
             env.step(np.zeros(env.action_space.shape))
         gc.collect()
-        sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[1] - sizes[0] < 2e6  # 20 bytes a step
+        heap = psutil.heap_info()  # exact, unlike the resident size; Python's small objects lie outside it
+        sizes.append(heap.heap_used + heap.mmap_used + 32 * sys.getallocatedblocks())
+    assert sizes[1] - sizes[0] < 20 * 5000

@@ -17,10 +17,13 @@ def compiled(build: Callable[..., Any], *arguments: Any) -> Any:
         os.environ["CC"] = str(own_compiler)
     cache = jit.get_options()["cache_dir"] / "pde_envs"
     cache.mkdir(parents=True, exist_ok=True)
+    options = {"cache_dir": cache, "timeout": 1}
     with FileLock(cache / "lock"):
-        # Under the lock, a source without its marker is from a killed compile, for which DOLFINx would wait in vain.
-        names = set(os.listdir(cache))
-        for name in names:
-            if name.endswith(".c") and f"{name}.cached" not in names:
-                (cache / name).unlink()
-        return build(*arguments, jit_options={"cache_dir": cache})
+        try:
+            return build(*arguments, jit_options=options)
+        except TimeoutError:
+            # Under the lock, a source without its marker is from a killed compile, for which DOLFINx waits in vain.
+            for source in cache.glob("*.c"):
+                if not source.with_suffix(".c.cached").exists():
+                    source.unlink()
+            return build(*arguments, jit_options=options)
