@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pde_envs.rendering import Renderer
 
 Observation = NDArray[np.float32]
+LoggedStep = tuple[Array, float, Array, Values]
 
 # Past this, squares of the state overflow float32, in which agents see states and rewards.
 LARGEST_STATE = 1e18
@@ -107,7 +108,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         self.state = self.random_fields.standard_start.copy()
         self.episode_start = self.state.copy()
         self.steps_taken = 0
-        self._log: list[tuple[Array, float, Array]] | None = None
+        self._log: list[LoggedStep] | None = None
         starts = "random" if self.random_start else None
         self._spec = EnvSpec("PDE", partial(PDEEnv, operators, parameters=self._schedules, initial_state=starts))
         self._renderer: Renderer | None = None
@@ -241,17 +242,17 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         self.state = state
         self.steps_taken += 1
         if self._log is not None:
-            self._log.append((control, cost, state))
+            self._log.append((control, cost, state, self.operators.parameters.values))
         truncated = self._log is None and self.steps_taken >= self.episode_steps
         # No episode visits a time past the horizon, so a value bootstrapped from there would be arbitrary.
         terminated = truncated and self._has_clock and self.steps_taken >= self.operators.steps
         return self._observe(), -cost, terminated, truncated, {}
 
     @contextmanager
-    def separate_episode(self) -> Iterator[list[tuple[Array, float, Array]]]:
+    def separate_episode(self) -> Iterator[list[LoggedStep]]:
         """Set the running episode aside for one that has random numbers of its own and no end.
 
-        Yields a list that receives the control, the cost and the new state of each step. A copy of the environment
+        Yields a list that receives each step's control, cost, new state and parameters. A copy of the environment
         would not do: wrappers and controllers may hold on to this one.
         """
         names: tuple[str, ...] = ("state", "episode_start", "steps_taken", "_np_random", "_np_random_seed", "_log")

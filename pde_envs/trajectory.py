@@ -122,10 +122,10 @@ def rollout(
     return run
 
 
-def _move(log: list[tuple[Array, float, Array]], run: Trajectory, taken: int) -> int:
+def _move(log: list[Any], run: Trajectory, taken: int) -> int:
     """Empty the log into `run`, which holds `taken` steps so far, and return how many it then holds."""
     for step in log[: len(run.costs) - taken]:  # a wrapper that repeats actions may go further
-        run.controls[taken], run.costs[taken], run.states[taken + 1] = step
+        run.controls[taken], run.costs[taken], run.states[taken + 1] = step[:3]
         taken += 1
     log.clear()
     return taken
