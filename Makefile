@@ -16,7 +16,7 @@ endif
 	touch $@
 
 .venv/.ready: .venv/.created pyproject.toml
-	$(PYTHON) -m pip install --quiet --editable ".[dask,dev]"
+	$(PYTHON) -m pip install --quiet --editable ".[dask,dev,export]"
 	touch $@
 
 demo: env

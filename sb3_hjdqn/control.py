@@ -11,6 +11,7 @@ from torch import nn
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.networks.q_network import QNetwork
 from sb3_hjdqn.settings import ControlStep
+from sb3_hjdqn.tracing import branch, repeat
 
 TINY = 1e-30
 ARGMAX_ITERATIONS = 30
@@ -26,7 +27,7 @@ def control_step(
     """
     value, gradient = q_net.value_and_gradient(features, control)
     if stop_at_peak:  # a component that presses against its bound would only use up the step
-        gradient = gradient * (control != th.where(gradient > 0, q_net.high, q_net.low))
+        gradient = gradient.masked_fill(control == th.where(gradient > 0, q_net.high, q_net.low), 0)
     norm = th.linalg.vector_norm(gradient, dim=1, keepdim=True, dtype=th.float64).float()
     move = gradient / norm.clamp_min(TINY) * reach
     if stop_at_peak:
@@ -34,7 +35,7 @@ def control_step(
         rise = norm * reach
         bend = 2 * (value + rise - q_net.forward(features, control + move))
         move = move * (rise / th.maximum(bend, rise))
-    return th.clamp(control + move.nan_to_num_(0, 0, 0), q_net.low, q_net.high), norm
+    return th.clamp(control + move.masked_fill(move.isnan(), 0), q_net.low, q_net.high), norm
 
 
 def within_reach(control: th.Tensor, centre: th.Tensor, reach: th.Tensor) -> th.Tensor:
@@ -45,19 +46,25 @@ def within_reach(control: th.Tensor, centre: th.Tensor, reach: th.Tensor) -> th.
 
 def best_control(q_net: QNetwork, features: th.Tensor) -> th.Tensor:
     """argmax_u Q, by control steps from zero. A step that lowers Q is withdrawn and halved."""
-    size = 2 * q_net.span.square().mean().sqrt().item()
-    control = q_net.resting_control.expand(len(features), -1)
-    value, reach = q_net.forward(features, control), th.full_like(control[:, :1], size / 4)
-    for _ in range(ARGMAX_ITERATIONS):
+    size = 2 * q_net.span.square().mean().sqrt()
+    tolerance = ARGMAX_TOLERANCE * size
+
+    def goes_on(control: th.Tensor, value: th.Tensor, reach: th.Tensor, count: th.Tensor) -> th.Tensor:
+        return (reach.sum() > 0) & (count < ARGMAX_ITERATIONS)
+
+    def climb(control: th.Tensor, value: th.Tensor, reach: th.Tensor, count: th.Tensor) -> tuple[th.Tensor, ...]:
         candidate = control_step(q_net, features, control, reach, stop_at_peak=True)[0]
-        moving = (candidate - control).norm(dim=1, keepdim=True) > ARGMAX_TOLERANCE * size
+        moving = th.linalg.vector_norm(candidate - control, dim=1, keepdim=True) > tolerance
         candidate_value = q_net.forward(features, candidate)
         better = candidate_value >= value
         control, value = th.where(better, candidate, control), th.where(better, candidate_value, value)
-        reach = th.where(better, reach, reach / 2) * moving
-        if not moving.any():
-            break
-    return control
+        return control, value, th.where(better, reach, reach / 2) * moving, count + 1
+
+    control = features.new_zeros(features.shape[0], 1) + q_net.resting_control
+    value = q_net.forward(features, control)
+    return repeat(control, value, th.zeros_like(value) + size / 4, th.zeros_like(size), step=climb, as_long_as=goes_on)[
+        0
+    ]
 
 
 class Memory(NamedTuple):
@@ -69,7 +76,7 @@ class Memory(NamedTuple):
 
 
 class Controller(nn.Module):
-    """`(observations, memory) → (controls, memory)`, for `predict` and for exploration alike."""
+    """`(observations, memory) → (controls, memory)`, for `predict`, exploration and the export alike."""
 
     def __init__(self, observer: Observer, q_net: QNetwork, rule: ControlStep) -> None:
         super().__init__()
@@ -91,10 +98,12 @@ class Controller(nn.Module):
         q_net, rule = self.q_net, self.rule
         features = q_net.encoder.forward(memory.states if rule.gradient_at == "previous" else states)
         controls = control_step(q_net, features, memory.controls, reach, rule.stop_at_peak)[0]
-        if memory.steps.all():
-            return controls
-        first = q_net.resting_control if rule.first_control == "zero" else self.argmax(states)
-        return th.where(memory.steps[:, None] > 0, controls, first)
+
+        def with_first_controls() -> th.Tensor:
+            first = q_net.resting_control if rule.first_control == "zero" else self.argmax(states)
+            return th.where(memory.steps[:, None] > 0, controls, first)
+
+        return branch(memory.steps.min(), lambda: controls, with_first_controls)
 
     def argmax(self, states: th.Tensor) -> th.Tensor:
         return best_control(self.q_net, self.q_net.encoder(states))
