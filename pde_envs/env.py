@@ -44,6 +44,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
 
     **Reward**: `−dt·ℓ(y, u)` at the state before the step, so that an episode's return is `−J`.
 
+    **Info**: the problem's `outputs` at the observed state.
+
     **Episode**: it starts from the problem's initial state, or from `reset(options={"state": nodal_values})`.
     It draws the problem's parameters, but for those in `reset(options={"parameters": values})`.
     Dirichlet values hold from the first step on. The horizon truncates it. It also terminates it if, and only if,
@@ -215,7 +217,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         self._change_to({**parameters.draw(self.np_random), **self._schedules, **given})
         self.state = self.random_fields.start(self.np_random, random=self.random_start) if start is None else start
         self.episode_start, self.steps_taken = self.state.copy(), 0
-        return self._observe(), {"parameters": self.parameters} if parameters.ranges else {}
+        return self._observe(), self._outputs() | ({"parameters": self.parameters} if parameters.ranges else {})
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         control = self.clipped(finite_array("action", action, self.operators.low.shape))
@@ -246,7 +248,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         truncated = self._log is None and self.steps_taken >= self.episode_steps
         # No episode visits a time past the horizon, so a value bootstrapped from there would be arbitrary.
         terminated = truncated and self._has_clock and self.steps_taken >= self.operators.steps
-        return self._observe(), -cost, terminated, truncated, {}
+        return self._observe(), -cost, terminated, truncated, self._outputs()
 
     @contextmanager
     def separate_episode(self) -> Iterator[list[LoggedStep]]:
@@ -284,6 +286,9 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
 
     def _measure(self, values: Array) -> Array:
         return values if self.operators.sensor_matrix is None else self.operators.sensor_matrix @ values
+
+    def _outputs(self) -> dict[str, Any]:
+        return {name: float(term.total(self.state, self.time)) for name, term in self.operators.outputs.items()}
 
     def _observe(self) -> Observation:
         values = self._measure(self.state)

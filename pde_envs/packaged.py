@@ -38,6 +38,7 @@ class Benchmark:
 
     def make(self, **options: Any) -> PDEEnv:
         from pde_envs.discrete.operators import Operators
+        from pde_envs.discrete.sensors import are_points, with_probes
         from pde_envs.env import PDEEnv
         from pde_envs.errors import require_dolfinx
 
@@ -46,6 +47,8 @@ class Benchmark:
         in_space = {name: options[name] for name in ASSEMBLY_OPTIONS if options.get(name) is not None}
         if not in_space and (file := self._file_for(settings)):
             return PDEEnv(file, **options)
+        if in_space.keys() == {"sensors"} and are_points(in_space["sensors"]) and (file := self._file_for(settings)):
+            return PDEEnv(with_probes(Operators.load(file), options.pop("sensors")), **options)
 
         known = " or ".join(str(each or "its defaults") for each in self.packaged)
         require_dolfinx(f"The package has this problem with {known}. With {settings | in_space} it")

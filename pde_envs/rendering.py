@@ -1,5 +1,6 @@
-"""Pictures of each component of a state: a curve in 1D, a colour map in 2D, and the middle slice in 3D."""
+"""A state's components, or its problem's pictures: a curve in 1D, a colour map in 2D, and the middle slice in 3D."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pde_envs.discrete.operators import Operators
 from pde_envs.problem import Array
 
 COLOURS = "RdBu_r"
+SATURATED = 0.03  # the share of the domain in which a picture may exceed its colour scale
 
 # How a cell splits into triangles, by its number of nodes, which are in VTK's order.
 TRIANGLES = {
@@ -55,16 +57,33 @@ def label(component: str) -> str:
     return f"${component}$" if len(component) == 1 else component
 
 
+def shown(operators: Operators, state: Array) -> dict[str, Array]:
+    """What is drawn, at the mesh's points."""
+    return {name: matrix @ state for name, matrix in operators.pictures.items()} or operators.on_mesh(state)
+
+
+def colour_limit(operators: Operators, name: str, values: Array) -> float:
+    """The end of the scale for these values. A picture's may be so large in a thin layer that nothing else shows."""
+    sizes, cells = abs(values), operators.cell_nodes
+    if name not in operators.pictures or operators.cell_type == "interval":
+        return sizes.max()
+    boxes = np.ptp(operators.mesh_points[cells], axis=1).prod(axis=1)
+    shares = np.bincount(cells.ravel(), np.repeat(boxes, cells.shape[1]))  # of the domain, roughly
+    return np.quantile(sizes, 1 - SATURATED, axis=-1, weights=shares, method="inverted_cdf").max() or sizes.max()
+
+
 class _Panel:
-    """One component. Its scale widens to hold the largest value of the episode."""
+    """One component or picture. Its scale widens to hold the largest value of the episode."""
 
     def __init__(self, axes: Axes, operators: Operators, component: str, surface: Surface | None) -> None:
         self._axes, self._surface, self._limit = axes, surface, 0.0
+        self._limit_for = partial(colour_limit, operators, component)
         x = operators.mesh_points[:, 0]
         if surface is None:
             (self._artist,) = axes.plot(x, 0 * x)
             axes.set(xlabel="$x$", ylabel=label(component), xlim=(x.min(), x.max()))
-            for covered in operators.on_mesh(operators.actuator_profiles)[component] != 0:
+            profiles = operators.on_mesh(operators.actuator_profiles)
+            for covered in profiles.get(component, np.any(list(profiles.values()), axis=0)) != 0:
                 for start, stop in np.flatnonzero(np.diff(np.r_[False, covered, False])).reshape(-1, 2):
                     axes.axvspan(x[start], x[stop - 1], color="0.92")
         else:
@@ -72,7 +91,7 @@ class _Panel:
             axes.figure.colorbar(self._artist, label=label(component))
 
     def update(self, values: Array, time: float) -> None:
-        self._limit = max(self._limit if time else 1e-12, abs(values).max())
+        self._limit = max(self._limit if time else 1e-12, self._limit_for(values))
         if self._surface is None:
             self._artist.set_ydata(values)
             self._axes.set_ylim(-1.05 * self._limit, 1.05 * self._limit)
@@ -86,8 +105,11 @@ class Renderer:
 
     def __init__(self, operators: Operators, *, in_window: bool) -> None:
         self._operators, self._in_window = operators, in_window
-        rows = len(operators.components)
-        size = (6.4, max(4.8, 2.4 * rows))
+        names = list(operators.pictures or operators.components)
+        surface = None if operators.cell_type == "interval" else Surface(operators)
+        rows, is_strip = len(names), surface is not None and surface.aspect < 0.3
+        size = (9.6, 2.4 * rows) if is_strip else (6.4, max(4.8, 2.4 * rows))
+        margins = {"left": 0.07, "right": 1.0, "bottom": 0.2 / rows} if is_strip else {}
         if in_window:
             from matplotlib import pyplot
 
@@ -97,17 +119,15 @@ class Renderer:
         else:
             self._figure = Figure(figsize=size, dpi=100)
             self._canvas = FigureCanvasAgg(self._figure)
-        self._axes = self._figure.subplots(rows, squeeze=False, sharex=True)[:, 0]
-        surface = None if operators.cell_type == "interval" else Surface(operators)
+        self._axes = self._figure.subplots(rows, squeeze=False, sharex=True, gridspec_kw=margins)[:, 0]
         self._panels = {
-            name: _Panel(axes, operators, name, surface)
-            for name, axes in zip(operators.components, self._axes, strict=True)
+            name: _Panel(axes, operators, name, surface) for name, axes in zip(names, self._axes, strict=True)
         }
         for axes in self._axes[:-1]:
             axes.set_xlabel("")
 
     def draw(self, state: Array, time: float) -> Any:
-        for name, values in self._operators.on_mesh(state).items():
+        for name, values in shown(self._operators, state).items():
             self._panels[name].update(values, time)
         self._axes[0].set_title(f"t = {time:.4g}")
         if self._in_window:

@@ -9,6 +9,7 @@ from pde_envs.assembly.actuators import actuation, control_bounds
 from pde_envs.assembly.boundary import DirichletValues
 from pde_envs.assembly.costs import cost_operators
 from pde_envs.assembly.equation import mass_matrix, spatial_operator
+from pde_envs.assembly.outputs import picture_matrices
 from pde_envs.assembly.parameters import Varying
 from pde_envs.assembly.sensors import sensor_operators
 from pde_envs.assembly.space import System
@@ -56,6 +57,7 @@ def assemble(problem: Problem) -> Operators:
         coordinates=layout.coordinates,
         period=system.domain.period,
         **_drawing(system),
+        pictures=picture_matrices(system, problem),
         gram=gram,
         **equation | cost | parameters.changes(parameters.middle),
         dirichlet_nodes=dirichlet.nodes,
@@ -68,8 +70,9 @@ def assemble(problem: Problem) -> Operators:
         high=high,
         dt=problem.dt,
         horizon=problem.horizon,
-        order=problem.order if problem.order is not None else 1 if problem.fields is None else 2,
+        order=problem.order if problem.order is not None else 2 if problem.fields or problem.semi_implicit else 1,
         substeps=problem.substeps,
+        semi_implicit=problem.semi_implicit,
         initial_state=initial_state,
         sampler=problem.sampler,
         **sensors,

@@ -10,11 +10,13 @@ from scipy import sparse
 from pde_envs.assembly.actuators import per_actuator
 from pde_envs.assembly.domain import Domain
 from pde_envs.assembly.equation import functional
+from pde_envs.assembly.outputs import output_cost, output_terms
 from pde_envs.assembly.parameters import Varying
 from pde_envs.assembly.space import System
 from pde_envs.discrete.courses import Course
 from pde_envs.discrete.layout import Layout
 from pde_envs.discrete.nodes import nodal_values
+from pde_envs.discrete.terms import StoredTerm
 from pde_envs.problem import Array, Problem
 from pde_envs.problem.fields import at_time, takes_time
 from pde_envs.problem.parameters import with_set_points
@@ -38,14 +40,24 @@ def cost_operators(system: System, problem: Problem, constraints: list[str], var
             space.matrix(domain.integral(density, region)) if is_counted else sparse.csr_array((space.size,) * 2)
         )
     target = Course(partial(_target, system.layout, with_set_points(cost.target, {})))
-    operators = {
+    operators: dict[str, Any] = {
         "state_cost": sparse.block_diag(blocks, format="csr"),
         "control_cost": per_actuator("the cost's control weight", cost.control, len(problem.actuators)),
         "target": target(0.0),
         "target_course": target if takes_time(cost.target) else None,
+        "outputs": output_terms(system, problem),
     }
     if cost.functional is not None:
         operators["functional"], operators["cost_is_quadratic"] = functional(system, problem, varying)
+    if cost.outputs is not None:
+        integral, is_quadratic = output_cost(system, cost.outputs, operators["outputs"])
+        others = operators.get("functional", StoredTerm([], system.size))
+        if not isinstance(others, StoredTerm):
+            raise ValueError("beside a cost of outputs, the functional must be over dx or ds, of elementary functions")
+        operators["functional"] = StoredTerm([*others.integrals, integral], system.size)
+        operators["cost_is_quadratic"] = is_quadratic and operators.get("cost_is_quadratic", True)
+        if "functional" in varying.terms:
+            varying.terms["functional"] = operators["functional"]
     return operators
 
 

@@ -6,44 +6,25 @@ import numpy as np
 from scipy import sparse
 
 from pde_envs.assembly.space import Space, System
-from pde_envs.problem import Array, Average, Point
+from pde_envs.discrete.sensors import Reading, gathered, named_sensors
+from pde_envs.problem import Average, Point
 from pde_envs.problem.checks import position
-
-Reading = tuple[Array, sparse.csr_array]  # where it is taken, and its weights on one component's nodes
 
 
 def sensor_operators(system: System, sensors: Any) -> dict[str, Any]:
-    """The fields of `Operators`. Readings are grouped by component, and otherwise keep their order."""
-    if not (isinstance(sensors, (list, tuple, range)) or np.ndim(sensors)) or not len(sensors):
-        raise ValueError(f"sensors must be a list with at least one entry, not {sensors!r}")
-    domain = system.domain
-    named = {
-        f"sensor {number}": each if isinstance(each, (Point, Average)) else Point(each)
-        for number, each in enumerate(sensors, start=1)
-    }
+    """The fields of `Operators`."""
+    domain, named = system.domain, named_sensors(sensors)
     points = {name: position(name, each.x, domain.axes) for name, each in named.items() if isinstance(each, Point)}
     cells = domain.locate(np.array(list(points.values())), list(points)) if points else []
     located = dict(zip(points, cells, strict=True))
 
-    readings: dict[str, list[Reading]] = {component: [] for component in system.spaces}
-    for name, sensor in named.items():
+    def read(name: str, sensor: Point | Average) -> Reading:
         space = system.space_of(sensor.field, name)
-        reading = (
-            _average(space, sensor, name)
-            if isinstance(sensor, Average)
-            else (points[name], space.evaluation_matrix([located[name]]))
-        )
-        for component in system.layout.components(sensor.field):
-            readings[component].append(reading)
-    blocks = [
-        sparse.vstack([sparse.csr_array((0, system.sizes[component])), *(weights for _, weights in own)])
-        for component, own in readings.items()
-    ]
-    return {
-        "sensor_components": {component: len(own) for component, own in readings.items() if own},
-        "sensors": np.array([x for own in readings.values() for x, _ in own]),
-        "sensor_matrix": sparse.block_diag(blocks, format="csr"),
-    }
+        if isinstance(sensor, Average):
+            return _average(space, sensor, name)
+        return points[name], space.evaluation_matrix([located[name]])
+
+    return gathered(system.layout, named, read)
 
 
 def _average(space: Space, sensor: Average, name: str) -> Reading:

@@ -58,6 +58,11 @@ class Space(Numbered):
     def mass(self) -> sparse.csr_array:
         return self.matrix(self.trial * self.test * ufl.dx)
 
+    @property
+    def cell_points(self) -> Indices:
+        """Each cell's `points`, in DOLFINx's order."""
+        return self._ranks[self.functions.dofmap.list]
+
     def mass_on(self, entities: Indices, *, facets: bool = False) -> sparse.csr_array:
         return self.matrix(self.domain.integral(self.trial * self.test, entities, facets=facets))
 
@@ -72,7 +77,7 @@ class Space(Numbered):
 
     def interpolation_to(self, other: "Space") -> sparse.csr_array:
         """The matrix that maps nodal values to the values at the other space's `points`."""
-        _, first = np.unique(other._ranks[other.functions.dofmap.list], return_index=True)
+        _, first = np.unique(other.cell_points, return_index=True)
         cells, local = np.divmod(first, other.cell_nodes.shape[1])
         matrix = self._matrix_of(cells, self._basis_at(other.element.points).round(14)[local])
         matrix.eliminate_zeros()

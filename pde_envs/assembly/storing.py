@@ -57,6 +57,11 @@ def stored(written: WrittenForm, integral: Any) -> Integral:
     return Integral(formulas.to_arrays(formula), weights, nodes, bases, coefficients)
 
 
+def as_formula(expression: Any, terminals: dict[Any, Formula]) -> Formula:
+    """A scalar UFL expression of numbers and these terminals alone."""
+    return _Arithmetic(terminals).formula(expression)
+
+
 def _quadrature(written: WrittenForm, integral: Any) -> Quadrature:
     domain, kind, number = written.system.domain, integral.integral_type(), integral.subdomain_id()
     if kind not in ("cell", "exterior_facet") or integral.metadata().keys() != {"quadrature_degree"}:
@@ -69,13 +74,11 @@ def _quadrature(written: WrittenForm, integral: Any) -> Quadrature:
     return Quadrature(domain, integral.metadata()["quadrature_degree"], *places)
 
 
-class _Translation:
-    """From UFL to a formula. What depends on position alone becomes a symbol, with its values in `known`."""
+class _Arithmetic:
+    """From UFL to a formula."""
 
-    def __init__(self, written: WrittenForm, quadrature: Quadrature) -> None:
-        self._written, self._quadrature = written, quadrature
-        self._done: dict[Any, Formula] = {}
-        self.known: dict[str, Array] = {}
+    def __init__(self, terminals: dict[Any, Formula]) -> None:
+        self._done = dict(terminals)
 
     def formula(self, node: Any) -> Formula:
         if node not in self._done:
@@ -94,8 +97,22 @@ class _Translation:
             return self.formula(node.ufl_operands[0])
         if isinstance(node, (classes.RealValue, classes.Zero)):
             return number(float(node))
+        return self._terminal(node)
 
-        base, indices = node.ufl_operands if kind == "Indexed" else (node, ())
+    def _terminal(self, node: Any) -> Formula:
+        raise NotStorable
+
+
+class _Translation(_Arithmetic):
+    """Of an integrand. What depends on position alone becomes a symbol, with its values in `known`."""
+
+    def __init__(self, written: WrittenForm, quadrature: Quadrature) -> None:
+        super().__init__({})
+        self._written, self._quadrature = written, quadrature
+        self.known: dict[str, Array] = {}
+
+    def _terminal(self, node: Any) -> Formula:
+        base, indices = node.ufl_operands if isinstance(node, classes.Indexed) else (node, ())
         indices = tuple(map(int, indices))
         function = base.ufl_operands[0] if isinstance(base, classes.Grad) else base
         if function is self._written.state or isinstance(function, classes.Argument):

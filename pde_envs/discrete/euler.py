@@ -33,7 +33,7 @@ class ImplicitEuler:
         nodes = len(operators.coordinates)
         free = np.ones(nodes)
         free[operators.dirichlet_nodes] = 0
-        free_rows = sparse.diags_array(free)
+        free_rows, self._free_dt = sparse.diags_array(free), dt * free
 
         drive, offset = dt * free[:, None] * operators.actuation, dt * free * operators.source
         if operators.lifting is not None:
@@ -63,9 +63,7 @@ class ImplicitEuler:
         self, state: Array, control: Array, time: Any, guesses: list[Array], factors: Solve | None = None
     ) -> tuple[Array, Solve]:
         """The state at `time`, and the factors of a Jacobian near it. Newton's method tries each guess in turn."""
-        right_side = self._explicit @ _stacked(state, control)
-        if self._dirichlet_course is not None:
-            right_side[self._dirichlet_nodes] += self._dirichlet_course(time).T
+        right_side = self._right_side(state, control, time)
         if self._nonlinearity is None:
             return self._solve(right_side), self._solve
         with np.errstate(all="ignore"):
@@ -78,6 +76,10 @@ class ImplicitEuler:
             f"Newton's method found no state at t = {np.max(time):g}: the solution may blow up, or dt may be too large"
         )
 
+    def solve_linear(self, state: Array, control: Array, time: float, known: Array) -> Array:
+        """For operators without a nonlinear term, where `known` takes the place of N."""
+        return self._solve(self._right_side(state, control, time) - self._free_dt * known)
+
     def derivative(self, solution: Array, time: float) -> Callable[..., Array]:
         """How the solution answers a change in the state, and perhaps one in the control."""
         solve = self._jacobian(solution, time)
@@ -89,6 +91,12 @@ class ImplicitEuler:
         """The gradients of `costate·solution` with respect to the state and to the control."""
         gradient = self._explicit_transposed @ self._jacobian(solution, time)(costate, trans="T")
         return gradient[: len(costate)], gradient[len(costate) : -1]
+
+    def _right_side(self, state: Array, control: Array, time: Any) -> Array:
+        right_side = self._explicit @ _stacked(state, control)
+        if self._dirichlet_course is not None:
+            right_side[self._dirichlet_nodes] += self._dirichlet_course(time).T
+        return right_side
 
     @cached_property
     def _explicit_transposed(self) -> sparse.csr_array:

@@ -105,9 +105,20 @@ class Pattern:
     def _sparse(self, flat: Array) -> Solve:
         matrix = sparse.csc_array((flat, *self._structure), shape=(self._nodes, self._nodes))
         try:
-            if not matrix.diagonal().all():  # a constraint: the pivots must leave the diagonal
-                return splu(matrix, diag_pivot_thresh=0.1).solve
+            if not matrix.diagonal().all():
+                return _saddle_point(matrix)
             # The pattern is symmetric, and this ordering leaves half the fill of the default.
             return splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.1).solve
         except RuntimeError as error:
             raise SolverError(SINGULAR) from error
+
+
+def _saddle_point(matrix: sparse.csc_array) -> Solve:
+    """A constraint has a zero diagonal. Scaled so that its pivots fill in at size 1, few need to leave it."""
+    diagonal = abs(matrix.diagonal())
+    inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+    pivots = np.where(diagonal > 0, diagonal, abs(matrix * matrix.T) @ inverse)
+    scale = np.where(pivots > 0, pivots, 1) ** -0.5
+    scaled = sparse.csc_array(matrix * scale[:, None] * scale)
+    factors = splu(scaled, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
+    return lambda right_side, trans="N": (scale * factors.solve((scale * right_side.T).T, trans).T).T

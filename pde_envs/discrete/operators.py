@@ -43,6 +43,7 @@ class Operators:
     cell_nodes: Indices  # in VTK's order
     points: Array | None = None
     to_points: sparse.csr_array | None = None
+    pictures: dict[str, sparse.csr_array] = field(default_factory=dict)  # from the state to the mesh's points
 
     mass: sparse.csr_array
     gram: sparse.csr_array  # of the L² inner product
@@ -65,11 +66,13 @@ class Operators:
     target_course: Course | None = None
     functional: Term | None = None
     cost_is_quadratic: bool = True
+    outputs: dict[str, StoredTerm] = field(default_factory=dict)
 
     dt: float
     horizon: float
     order: int = 1
     substeps: int = 1
+    semi_implicit: bool = False
     initial_state: Array
     sampler: Sampler | Attractor | None = None
     sensor_components: dict[str, int] | None = None
@@ -82,6 +85,8 @@ class Operators:
     def __post_init__(self) -> None:
         whole_steps(self.horizon, self.dt)
         check_stages(self.order, self.substeps)
+        if self.semi_implicit and self.order != 2:
+            raise ValueError(f"a semi-implicit step has order 2, not {self.order}")
         for name in ("process_noise", "measurement_noise"):
             for level in self.layout.levels(name, getattr(self, name)).values():
                 positive(name, level, or_zero=True)
@@ -184,6 +189,8 @@ class Operators:
         contents = {each.name: getattr(self, each.name) for each in fields(self)}
         contents["parameters"] = self.parameters.contents() if self.parameters.ranges else None
         contents |= {name: term.contents() for name, term in self._present(TERMS).items()}
+        contents["semi_implicit"] = self.semi_implicit or None  # a default is left out
+        contents["outputs"] = {name: term.contents() for name, term in self.outputs.items()}
         for name, course in self._present(COURSES).items():
             contents[name] = {"times": self._times(), "values": course(self._times())}
         if isinstance(self.sampler, _StoredDraws):
@@ -203,6 +210,8 @@ class Operators:
     def _from_contents(cls, contents: dict[str, Any]) -> "Operators":
         for name in contents.keys() & TERMS:
             contents[name] = StoredTerm.from_contents(contents[name], len(contents["coordinates"]))
+        for name, term in contents.get("outputs", {}).items():
+            contents["outputs"][name] = StoredTerm.from_contents(term, len(contents["coordinates"]))
         for name in contents.keys() & COURSES:
             contents[name] = Course(Table(**contents[name]))
         if "parameters" in contents:

@@ -9,8 +9,9 @@ import numpy as np
 
 from pde_envs.discrete.euler import ImplicitEuler
 from pde_envs.discrete.operators import Operators
+from pde_envs.discrete.semi_implicit import SemiImplicit
 from pde_envs.discrete.stages import STRETCH, stage_ends
-from pde_envs.problem import Array
+from pde_envs.problem import Array, Attractor
 
 INSTANT = 1e-4  # of dt
 
@@ -25,12 +26,19 @@ class LinearStep:
 
 
 class Scheme:
-    """Step k leads from the time `k·dt` to the next, with the control held. It costs `dt·ℓ(y, u, t)` at its start."""
+    """Step k leads from the time `k·dt` to the next, with the control held. It costs `dt·ℓ(y, u, t)` at its start.
+
+    The derivatives of a semi-implicit step are those of the implicit one, from which it differs at second order.
+    """
 
     def __init__(self, operators: Operators) -> None:
         self.operators = operators
         self._ends = stage_ends(operators.order, operators.substeps)
-        self._euler = ImplicitEuler(operators, self._ends[0] * operators.dt)
+        self._semi_implicit: SemiImplicit | None = None
+        if operators.semi_implicit and operators.nonlinearity is not None:
+            self._semi_implicit = SemiImplicit(operators, self._typical_state())
+        else:
+            _ = self._euler  # a singular matrix is an error now, not at the first step
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scheme, (self.operators,)  # factorisations do not pickle
@@ -42,22 +50,33 @@ class Scheme:
         """
         dt = self.operators.dt
         cost = dt * self.operators.cost.value(state, control, k * dt)
-        if noise is not None:
-            state = state + noise
+        return self.advance(state if noise is None else state + noise, control, k), cost
+
+    def advance(self, state: Array, control: Array, k: Any) -> Array:
+        """The next state alone."""
+        if self._semi_implicit is not None:
+            return self._semi_implicit_step(state, control, k)
         if state.ndim == 1:
-            return self._solutions(state, control, k)[-1], cost
-        return np.ascontiguousarray(self._solutions(state.T, control.T, k)[-1].T), cost
+            return self._solutions(state, control, k)[-1]
+        return np.ascontiguousarray(self._solutions(state.T, control.T, k)[-1].T)
 
     def adjoint(self, state: Array, control: Array, k: int, following: Array, costate: Array) -> tuple[Array, Array]:
         """The gradients of `cost + costate·following` with respect to the state and to the control.
 
         :param following: The state to which the step leads.
         """
+        dt = self.operators.dt
+        by_state, by_control = self.pull_back(state, control, k, following, costate)
+        state_share, control_share = self.operators.cost.gradient(state, control, k * dt)
+        return by_state + dt * state_share, by_control + dt * control_share
+
+    def pull_back(self, state: Array, control: Array, k: int, following: Array, costate: Array) -> tuple[Array, Array]:
+        """The gradients of `costate·following` alone."""
         dt, order = self.operators.dt, self.operators.order
         solutions = [following] * len(self._ends)
         if len(solutions) > 1 and not self._euler.is_linear:
             solutions = self._solutions(state, control, k)
-        by_state, by_control = (dt * each for each in self.operators.cost.gradient(state, control, k * dt))
+        by_control = np.zeros(len(control))
         past_first_stage: Any = 0.0
         for stage in reversed(range(len(solutions))):
             costate, share = self._euler.pull_back(solutions[stage], (k + self._ends[stage]) * dt, costate)
@@ -66,7 +85,7 @@ class Scheme:
                 costate, past_first_stage = STRETCH * costate, (1 - STRETCH) * costate
             else:
                 costate += past_first_stage
-        return by_state + costate, by_control
+        return costate, by_control
 
     def linearise(self, state: Array, control: Array, k: int = 0) -> LinearStep:
         """The step to first order about a state and a control. For a linear problem it is exact."""
@@ -81,6 +100,25 @@ class Scheme:
 
         drive = push(np.zeros((len(state), len(control))), np.eye(len(control)))
         return LinearStep(push, drive, solutions[-1] - push(state, control))
+
+    @cached_property
+    def _euler(self) -> ImplicitEuler:
+        return ImplicitEuler(self.operators, self._ends[0] * self.operators.dt)
+
+    def _semi_implicit_step(self, state: Array, control: Array, k: Any) -> Array:
+        """Where it fails, Newton's method takes the step."""
+        assert self._semi_implicit is not None
+        if state.ndim > 1:
+            return np.array(list(map(self._semi_implicit_step, state, control, np.broadcast_to(k, len(state)))))
+        following = self._semi_implicit.advance(state, control, k)
+        return self._solutions(state, control, k)[-1] if following is None else following
+
+    def _typical_state(self) -> Array:
+        """The mean of an attractor's states where they are known, and otherwise the standard start."""
+        sampler = self.operators.sampler
+        if isinstance(sampler, Attractor) and sampler.states is not None:
+            return np.mean(sampler.states, axis=0)
+        return self.constrained(self.operators.initial_state)
 
     def _solutions(self, state: Array, control: Array, k: Any) -> list[Array]:
         """Of each stage. Newton's method hands its factorisation on from one to the next."""

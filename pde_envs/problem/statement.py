@@ -23,7 +23,7 @@ class Cost:
     The norms are L² norms over `region`, by default the whole domain. `state` and `gradient` are numbers or functions
     of x, and `target` may be a function of `(x, t)`, or the name of a parameter. With several fields, all three go by
     name; one weight counts for every field that has a time derivative. `functional(y, w)` returns a further cost, as a
-    UFL integral.
+    UFL integral. `outputs` returns one from the problem's outputs that its arguments name, which must be linear in y.
     """
 
     state: ByField = 1.0
@@ -32,6 +32,7 @@ class Cost:
     target: Value | str | Mapping[str, Value | str] = 0.0
     region: Place | None = None
     functional: Callable[[Any, Any], Any] | None = None
+    outputs: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         weights = [
@@ -39,8 +40,10 @@ class Cost:
             for name, given in (("state", self.state), ("gradient", self.gradient))
             for weight in (given.values() if isinstance(given, Mapping) else [given])
         ]
-        if not any(weights) and self.functional is None:
+        if not any(weights) and self.functional is None and self.outputs is None:
             raise ValueError("the cost needs a positive weight on the state or on its gradient, or a functional")
+        if self.outputs is not None and not callable(self.outputs):
+            raise ValueError("the cost's outputs must be a function of the outputs, as `lambda lift: lift**2` is")
         if (finite_array("the cost's control", self.control) < 0).any():
             raise ValueError(f"the cost's control weight must be positive or zero, not {self.control!r}")
         if set_points_in(self.target) and takes_time(self.target):
@@ -68,8 +71,11 @@ class Problem:
     :param parameters: Named coefficients and set-points, each drawn for an episode from its range `(low, high)`.
     :param observed: The names of those that the observation shows.
     :param degree: 1 or 2, for P1 or P2 elements.
-    :param order: In time, 1 or 2. By default 1, or 2 with `fields`.
+    :param order: In time, 1 or 2. By default 1, or 2 with `fields` or `semi_implicit`.
     :param substeps: The solver's steps in each `dt`.
+    :param semi_implicit: Linearise the nonlinear terms once, and take their remainder explicitly, as suits a flow.
+    :param outputs: By name, functions `(y, w)` that return a UFL integral, such as a force. `info` has their values.
+    :param pictures: By name, functions `(y, w)` that return a scalar, linear in y, to render in place of the fields.
     :param sensors: Positions, `Point`s and `Average`s, at which the state is observed; by default, every node.
     :param process_noise: σ in the smooth random field `σ √dt ξ` that joins the state at each step.
     :param measurement_noise: The standard deviation of the error in each observed value.
@@ -93,6 +99,9 @@ class Problem:
     degree: int = 1
     order: int | None = None
     substeps: int = 1
+    semi_implicit: bool = False
+    outputs: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
+    pictures: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
     sensors: Any = None
     process_noise: float | Mapping[str, float] = 0.0
     measurement_noise: float | Mapping[str, float] = 0.0
@@ -106,6 +115,11 @@ class Problem:
             and all(str(name).isidentifier() and isinstance(each, Field) for name, each in self.fields.items())
         ):
             raise ValueError(f"fields must map names to a Field, as {{'y': Field()}} does, not {self.fields!r}")
+        for kind, given in (("outputs", self.outputs), ("pictures", self.pictures)):
+            if not (
+                isinstance(given, Mapping) and all(str(key).isidentifier() and callable(given[key]) for key in given)
+            ):
+                raise ValueError(f"{kind} must map names, such as 'drag', to functions of (y, w), not {given!r}")
         if self.nu is not None:
             positive("nu", self.nu)
         self._check_parameters()
