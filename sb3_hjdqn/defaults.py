@@ -16,6 +16,9 @@ WARM_UP_HOLDS, SHORTEST_WARM_UP = 125, 500
 # Q-learning begins once the gap that a linear model leaves, times the steps it has had, reaches the patience.
 SMALLEST_GAP, PATIENCE, PATIENCE_WITH_MEMORY, FEWEST_STEPS = 0.01, 50, 200, 800
 LARGEST_UNSEEN = 0.05
+FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuators predicts poorly on any plant
+BATCH_SIZE, LEARNING_RATE = 256, 5e-3
+LOCAL_FITTING = {"batch_size": 32, "learning_rate": 1.5e-2}  # each transition holds a patch for every actuator
 
 
 def buffer_size(observation_size: int) -> int:
@@ -47,7 +50,7 @@ def for_q_learning(
         "gamma": 1 - 1 / (HOLDS_AHEAD * hold),
         "lipschitz_constant": 0.25 * float(np.linalg.norm(span.astype(float))) / dt,
         "learning_starts": warm_up,
-    }
+    } | (LOCAL_FITTING if calibration.is_local else {})
 
 
 def refit_is_due(calibration: Calibration, identifies: bool, steps: int, remaining: int, n_envs: int) -> bool:
@@ -71,6 +74,11 @@ def leaves_something_to_learn(calibration: Calibration, remaining: int, n_envs: 
     modes_hold = calibration.unseen < LARGEST_UNSEEN or 7 * calibration.steps > remaining or calibration.is_refuted
     has_time = steps >= FEWEST_STEPS and not 0 < remaining < calibration.steps
     return modes_hold and has_time and calibration.gap >= max(SMALLEST_GAP, patience / steps)
+
+
+def may_turn_local(steps: int, remaining: int) -> bool:
+    """A local Q starts from nothing, so it needs at least half of a run."""
+    return FEWEST_TO_TURN_LOCAL <= steps <= remaining
 
 
 def cosine_decay(progress_remaining: float) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack
 
-NAMES = ("observation_layout", "observation_coordinates", "grid_shape", "actuator_profiles")
+NAMES = ("observation_layout", "observation_coordinates", "grid_shape", "actuator_profiles", "period")
 
 
 def read(env: VecEnv, name: str) -> Any:
@@ -33,8 +33,14 @@ def read_geometry(env: VecEnv) -> dict[str, Any]:
 
 def check_same_geometry(saved: dict[str, Any], found: dict[str, Any]) -> None:
     """Refuse an environment whose observations mean something else than those the model learned from."""
+    if not has_same_points(saved, found):
+        raise ValueError("the environment observes the state at other points than the model was trained on")
+
+
+def has_same_points(saved: dict[str, Any], found: dict[str, Any]) -> bool:
+    """Also true if either does not state them."""
     name = "observation_coordinates"
-    if name in saved and name in found:
-        before, now = np.asarray(saved[name]), np.asarray(found[name])
-        if before.shape != now.shape or not np.allclose(before, now, rtol=0, atol=1e-6 * np.ptp(before)):
-            raise ValueError("the environment observes the state at other points than the model was trained on")
+    if name not in saved or name not in found:
+        return True
+    before, now = np.asarray(saved[name]), np.asarray(found[name])
+    return before.shape == now.shape and np.allclose(before, now, rtol=0, atol=1e-6 * np.ptp(before))

@@ -28,7 +28,7 @@ from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.calibration import Calibration, Limits, calibrate
 from sb3_hjdqn.collecting import CollectingAlgorithm, Stopped
 from sb3_hjdqn.explorer import Explorer, Plan
-from sb3_hjdqn.geometry import check_same_geometry, read_dt, read_geometry
+from sb3_hjdqn.geometry import check_same_geometry, has_same_points, read_dt, read_geometry
 from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
 from sb3_hjdqn.settings import ControlStep, Exploration, Update
 from sb3_hjdqn.trial import Contender, trial_steps
@@ -47,8 +47,10 @@ class HJDQN(CollectingAlgorithm):
     model leaves something to learn. Arguments left at None come from the data; `docs/algorithm.md` has the rules.
 
     :param policy: "PDECnnPolicy", "MlpPolicy" or "QuadraticPolicy".
+    :param learning_rate: By default 0.005, or 0.015 for a local Q.
     :param buffer_size: In held transitions. By default a million, or as many as take 2 GiB.
     :param learning_starts: The steps after which the calibration is final and Q-learning begins.
+    :param batch_size: By default 256, or 32 for a local Q.
     :param gamma: The discount factor per environment step.
     :param gradient_steps: Updates after each `train_freq`. By default, one for every two environment steps.
     :param action_noise: Replaces the default exploration noise. As in SB3, 1 is half the action range.
@@ -75,10 +77,10 @@ class HJDQN(CollectingAlgorithm):
         self,
         policy: str | type[HJDQNPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 5e-3,
+        learning_rate: float | Schedule | None = None,
         buffer_size: int | None = None,
         learning_starts: int | None = None,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         tau: float = 0.12,
         gamma: float | None = None,
         train_freq: int | tuple[int, str] = 4,
@@ -110,15 +112,17 @@ class HJDQN(CollectingAlgorithm):
             "gamma": gamma,
             "learning_starts": learning_starts,
             "lipschitz_constant": lipschitz_constant,
+            "batch_size": batch_size,
+            "learning_rate": learning_rate,
         }
         self.from_data = [name for name, value in given.items() if value is None]
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
-            learning_rate,
+            defaults.LEARNING_RATE if learning_rate is None else learning_rate,
             buffer_size=buffer_size,  # type: ignore[arg-type]
             learning_starts=learning_starts or 0,
-            batch_size=batch_size,
+            batch_size=defaults.BATCH_SIZE if batch_size is None else batch_size,
             tau=tau,
             gamma=1.0 if gamma is None else gamma,
             train_freq=train_freq,
@@ -157,8 +161,6 @@ class HJDQN(CollectingAlgorithm):
         if self.buffer_size is None:
             self.buffer_size = defaults.buffer_size(spaces.flatdim(self.observation_space))
         check_arguments(self)
-        if self.env is not None:
-            self.check_env(self.env)
         self.control_step, self.update = ControlStep.of(self.control_step), Update.of(self.update)
         self.exploration, self.calibration = Exploration.of(self.exploration), Calibration.of(self.calibration)
         self.dt = float(self.dt or self.env_dt or 1)
@@ -169,13 +171,7 @@ class HJDQN(CollectingAlgorithm):
         self.set_random_seed(self.seed)
         self._convert_train_freq()
         both_spaces = self.observation_space, self.action_space
-        self.replay_buffer = self.replay_buffer or self.replay_buffer_class(  # type: ignore[misc, assignment]
-            self.buffer_size,
-            *both_spaces,
-            device=self.device,
-            n_envs=self.n_envs,
-            **self.replay_buffer_kwargs,
-        )
+        self.replay_buffer = self.replay_buffer or self._new_buffer()
         acting: dict[str, Any] = {"reach": self.dt * (self.lipschitz_constant or 0), "control_step": self.control_step}
         policy = self.policy_class(
             *both_spaces, self.lr_schedule, **acting, geometry=self.geometry, **self.policy_kwargs
@@ -183,6 +179,10 @@ class HJDQN(CollectingAlgorithm):
         self.policy = policy.to(self.device)  # type: ignore[assignment]
         if self.lipschitz_constant is None or not self._experience:
             self._take_settings()
+
+    def _new_buffer(self) -> HeldReplayBuffer:
+        options: dict[str, Any] = {"device": self.device, "n_envs": self.n_envs} | self.replay_buffer_kwargs
+        return self.replay_buffer_class(self.buffer_size, self.observation_space, self.action_space, **options)  # type: ignore[misc, return-value]
 
     def learn(
         self,
@@ -323,11 +323,13 @@ class HJDQN(CollectingAlgorithm):
     def _calibrate(self, remaining: int) -> None:
         """Build Q anew on what the stored transitions show, and decide whether Q-learning begins."""
         buffer, identified, previous = self.replay_buffer, self._identifies, self.calibration
-        found = replace(self._fit_calibration(), steps=buffer.steps_added, is_final=self._warm_up_is_over())
-        if found.model is None and previous.model is not None and not found.is_final:
+        found = replace(self._fit_calibration(remaining), steps=buffer.steps_added, is_final=self._warm_up_is_over())
+        if identified and found.is_local:
+            found = replace(found, given_up_at=found.steps)
+        elif found.model is None and previous.model is not None and not found.is_final:
             self.calibration = replace(previous, steps=found.steps)  # one bad fit must not cost the start
             return
-        if identified and "learning_starts" in self.from_data:
+        elif identified and "learning_starts" in self.from_data:
             found = replace(found, is_final=defaults.leaves_something_to_learn(found, remaining, self.n_envs))
             if found.is_final and found.is_refuted and remaining > 0:  # at a run's end, the start is all there is
                 found = replace(found, model=None, hold=1, given_up_at=found.steps, is_final=False)
@@ -345,7 +347,7 @@ class HJDQN(CollectingAlgorithm):
         if remaining > 0 or self._actor is not None:
             self._explore()
 
-    def _fit_calibration(self) -> Calibration:
+    def _fit_calibration(self, remaining: int) -> Calibration:
         policy, buffer, previous = self.policy, self.replay_buffer, self.calibration
         if not isinstance(policy, CalibratedPolicy):
             return Calibration(farthest=math.inf)
@@ -362,6 +364,7 @@ class HJDQN(CollectingAlgorithm):
             gamma=None if "gamma" in self.from_data else self.gamma,
             initialisation=str(self._initialisation),
             span=previous.span,
+            may_turn_local=self._warm_up_is_over() or defaults.may_turn_local(buffer.steps_added, remaining),
         )
         if previous.given_up_at:
             found = replace(found, given_up_at=previous.given_up_at, is_doubtful=previous.is_doubtful)
@@ -393,6 +396,8 @@ class HJDQN(CollectingAlgorithm):
             hold = calibration.hold if "hold" in self.from_data else self.hold
             values = defaults.for_q_learning(calibration, half_range, self.dt, hold, self.n_envs)
         vars(self).update({name: value for name, value in values.items() if name in self.from_data})
+        if calibration.is_local:
+            self._setup_lr_schedule()
         self.policy.reach = self.dt * self.lipschitz_constant  # type: ignore[operator]
 
     def _start_from_model(self) -> None:
@@ -451,13 +456,35 @@ class HJDQN(CollectingAlgorithm):
     # Environments and files
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """A local Q also takes a ring of another length, or another mesh. The replay buffer is then emptied."""
         env = self._wrap_env(env, self.verbose)
+        geometry, both_spaces = read_geometry(env), (env.observation_space, env.action_space)
+        is_same = both_spaces == (self.observation_space, self.action_space) and has_same_points(
+            self.geometry, geometry
+        )
+        if isinstance(self.policy, PDECnnPolicy) and self.policy.observer.is_local and not is_same:
+            check_spaces(*both_spaces)
+            self._check_dt(env)
+            self._move_to(self.policy.moved_to(*both_spaces, geometry), env.num_envs)  # type: ignore[arg-type]
         self.check_env(env)
         super().set_env(env, force_reset)
+
+    def _move_to(self, policy: PDECnnPolicy, n_envs: int) -> None:
+        span, calibration = policy.q_net.span.cpu().numpy(), self.calibration
+        growth = (len(span) / self.action_space.low.size) ** 0.5  # of the norm of a state
+        self.calibration = replace(calibration, span=span, farthest=calibration.farthest * growth, scales=None)
+        self.policy, self.geometry, self.n_envs, self._actor = policy, policy.geometry, n_envs, None
+        self.observation_space, self.action_space = policy.observation_space, policy.action_space
+        self.buffer_size = min(self.buffer_size, defaults.buffer_size(policy.observation_size))
+        self.replay_buffer = self._new_buffer()
+        self._take_settings()
 
     def check_env(self, env: VecEnv) -> None:
         """Refuse an environment whose geometry or time step the model was not trained for."""
         check_same_geometry(self.geometry, read_geometry(env))
+        self._check_dt(env)
+
+    def _check_dt(self, env: VecEnv) -> None:
         dt = read_dt(env)
         if dt is not None and self.env_dt is not None and not np.isclose(dt, [self.env_dt, self.dt or 0], atol=0).any():
             raise ValueError(
@@ -476,7 +503,8 @@ class HJDQN(CollectingAlgorithm):
         if not (self.calibration.steps or self.calibration.is_final) and q_net.reward_scale != 1:
             # A new model has taken over calibrated weights, which a calibration of its own would wipe out.
             hold, span = int(q_net.hold), q_net.span.cpu().numpy()  # type: ignore[arg-type]
-            self.calibration = Calibration(hold=hold, span=span, farthest=math.inf, is_final=True)
+            is_local = self.policy.observer.is_local
+            self.calibration = Calibration(hold=hold, span=span, farthest=math.inf, is_local=is_local, is_final=True)
             self._take_settings()
 
     def save(
@@ -492,15 +520,21 @@ class HJDQN(CollectingAlgorithm):
             OffPolicyAlgorithm.save(stored, stream, exclude, include)
 
     @classmethod
-    def load(cls, path: storage.File, *args: Any, **kwargs: Any) -> Self:
+    def load(cls, path: storage.File, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> Self:
         """Keyword arguments replace the stored settings. `policy_kwargs` must agree with them."""
         policy_kwargs = kwargs.pop("policy_kwargs", None) or {}
-        model = super().load(formats.model_file(path), *args, **kwargs)
+        model = super().load(formats.model_file(path), None, *args, **kwargs)
         for name, value in policy_kwargs.items():
             stored: Any = model.policy_kwargs.get(name)
             if value is not None and not np.array_equal(value, stored):
                 raise ValueError(f"policy_kwargs has {name}={value!r}, but the model was built with {stored!r}")
-        model.from_data = [name for name in model.from_data if name not in kwargs]
+        replaced = kwargs | (kwargs.get("custom_objects") or {})
+        model.from_data = [name for name in model.from_data if name not in replaced]
+        if env is not None:  # SB3 would refuse other spaces, which a local Q can take
+            env = cls._wrap_env(env, model.verbose)
+            model.n_envs = model.replay_buffer.n_envs = env.num_envs
+            model.set_env(env)
+            model.set_random_seed(model.seed)
         return model
 
     def save_replay_buffer(self, path: storage.File) -> None:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sb3_hjdqn.lattice import Lattice, find_lattice
+
 MOST_SCALARS = 8
 
 
@@ -18,6 +20,20 @@ class Layout(NamedTuple):
 
     size: int
     fields: tuple[Field, ...] = ()
+    lattice: Lattice | None = None  # of the actuators, if Q may be local
+
+    def scalars(self) -> NDArray[np.int64]:
+        return np.setdiff1d(np.arange(self.size), [entry for field in self.fields for entry in field.entries])
+
+    def counterparts(self, other: "Layout") -> NDArray[np.int64]:
+        """For each entry, one of the same field or quantity in the other layout."""
+        if (len(self.fields), len(self.scalars())) != (len(other.fields), len(other.scalars())):
+            raise ValueError("the environment observes other fields or quantities than the model was trained on")
+        entries = np.empty(self.size, np.int64)
+        entries[self.scalars()] = other.scalars()
+        for ours, theirs in zip(self.fields, other.fields, strict=True):
+            entries[ours.entries] = theirs.entries[0]
+        return entries
 
     def shares(self) -> NDArray[np.float64]:
         """Weights for the entries, under which a whole field counts as much as one other quantity."""
@@ -48,6 +64,19 @@ def stated_layout(size: int, geometry: dict[str, Any], points: NDArray[Any] | No
     if fields and frame - needed >= max(needed, MOST_SCALARS):  # a further field, but nothing says where it lies
         fields.append(Field(np.arange(needed, frame), None))
     return Layout(size, tuple(Field(each.entries + frame * k, each.points) for k in range(frames) for each in fields))
+
+
+def with_lattice(layout: Layout, geometry: dict[str, Any], low: NDArray[Any], high: NDArray[Any]) -> Layout:
+    """With the actuators' lattice, if they form one and share these bounds, and all fields are placed."""
+    fields = [field.points for field in layout.fields if field.points is not None]
+    if len(fields) < len(layout.fields) or np.ptp(low) or np.ptp(high):
+        return layout
+    fields = fields[: len(fields) // geometry.get("frames", 1)]
+    profiles = np.asarray(geometry.get("actuator_profiles", ()), float)
+    if profiles.size != low.size * sum(map(len, fields)):
+        return layout
+    period = np.zeros(fields[0].shape[1]) + geometry.get("period", 0)
+    return layout._replace(lattice=find_lattice(fields, profiles.reshape(low.size, -1), period))
 
 
 def layout_if_stated(size: int, geometry: dict[str, Any]) -> Layout:

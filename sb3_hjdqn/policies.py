@@ -3,12 +3,13 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from numpy.typing import NDArray
+from scipy import sparse
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
@@ -16,10 +17,14 @@ from torch import nn
 
 from sb3_hjdqn import formats
 from sb3_hjdqn.calibration import Scales
+from sb3_hjdqn.calibration.cells import cell_basis
 from sb3_hjdqn.calibration.linear_model import Quadratic
+from sb3_hjdqn.calibration.modes import Modes
 from sb3_hjdqn.control import Controller, Memory
-from sb3_hjdqn.layout import Field, Layout, grid_points, layout_if_stated, stated_layout
+from sb3_hjdqn.lattice import FEWEST_ACTUATORS
+from sb3_hjdqn.layout import Field, Layout, grid_points, layout_if_stated, stated_layout, with_lattice
 from sb3_hjdqn.networks.encoders import CONVOLUTION, ConvolutionalEncoder, DenseEncoder
+from sb3_hjdqn.networks.local import LocalNetwork
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.networks.q_network import QNetwork, QuadraticNetwork, ScaledNetwork
 from sb3_hjdqn.networks.squares import SquaresNetwork
@@ -241,15 +246,18 @@ class CalibratedPolicy(HJDQNPolicy):
 
     def adopt(self, scales: Scales, hold: int) -> None:
         """New networks, on these scales."""
+        self._build(self.make_observer(scales), self.device)
+        with th.no_grad():
+            self.q_net.take_scales(scales, hold)
+        self.q_net_target.load_state_dict(self.q_net.state_dict())
+
+    def make_observer(self, scales: Scales) -> Observer:
         arrays = scales.modes._asdict()
         if scales.kalman is not None:
             arrays |= scales.kalman._asdict()
         elif scales.too_few_modes or self.settings["initialisation"] in ("hybrid", "random"):
             arrays |= self.resampling()
-        self._build(Observer(**arrays), self.device)
-        with th.no_grad():
-            self.q_net.take_scales(scales, hold)
-        self.q_net_target.load_state_dict(self.q_net.state_dict())
+        return Observer(**arrays)
 
     def start_from(self, q: Quadratic, gamma: float) -> None:
         """Make the online network this Q."""
@@ -318,13 +326,22 @@ class MlpPolicy(CalibratedPolicy):
 class PDECnnPolicy(MlpPolicy):
     """For fields observed on a grid, on a mesh or at sensors, in one to three dimensions.
 
-    Further options: `channels` of the convolution, and `grid_shape` for an environment that has no geometry.
+    Where many like actuators cover the domain, Q may be local: one term, summed over a patch around each.
+
+    Further options: `patch`, its cells along each axis, or 0 for no local Q; `patch_arch`, the widths of the term's
+    layers and outputs; `channels` of the global Q's convolution; `grid_shape` for an environment that has no geometry.
     """
 
-    options: ClassVar[dict[str, Any]] = MlpPolicy.options | {"channels": 4, "grid_shape": None}
+    options: ClassVar[dict[str, Any]] = MlpPolicy.options | {
+        "channels": 4,
+        "grid_shape": None,
+        "patch": None,
+        "patch_arch": [32, 32, 8],
+    }
 
     def read_layout(self) -> Layout:
         check_number("channels", self.settings["channels"], 0, whole=True)
+        _check_patch(self.settings["patch"], self.settings["patch_arch"])
         geometry, shape = self.geometry, self.settings["grid_shape"]
         if shape is not None:
             geometry = geometry | {"observation_layout": None}
@@ -345,7 +362,58 @@ class PDECnnPolicy(MlpPolicy):
         layout = stated_layout(self.observation_size, geometry, points)
         if _dimension(layout.fields) not in CONVOLUTION:
             raise ValueError(f"PDECnnPolicy cannot place an observation in {_dimension(layout.fields)}D: use MlpPolicy")
-        return layout
+        if self.settings["patch"] == 0:
+            return layout
+        return with_lattice(layout, geometry, self.action_space.low, self.action_space.high)
+
+    def make_observer(self, scales: Scales) -> Observer:
+        modes = scales.modes
+        return self._local_observer(modes) if sparse.issparse(modes.basis) else super().make_observer(scales)
+
+    def _local_observer(self, modes: Modes) -> Observer:
+        lattice, basis = self.layout.lattice, sparse.coo_array(modes.basis)
+        assert lattice is not None
+        return Observer(
+            centre=modes.centre,
+            scale=modes.scale,
+            cells=basis.col,
+            sources=basis.row,
+            weights=basis.data,
+            neighbours=lattice.neighbours(self.settings["patch"]),
+            places=lattice.places(),
+        )
+
+    def moved_to(
+        self, observation_space: spaces.Box, action_space: spaces.Box, geometry: dict[str, Any]
+    ) -> "PDECnnPolicy":
+        """This local Q on a ring of another length, or on another mesh."""
+        arguments = self._get_constructor_parameters()
+        arguments.update(observation_space=observation_space, action_space=action_space, geometry=geometry)
+        moved = type(self)(**arguments)
+        if moved.layout.lattice is None or self.layout.lattice is None:
+            raise ValueError(
+                f"the model's Q is local, so it needs {FEWEST_ACTUATORS} or more like actuators that cover the domain "
+                "evenly, and at least as many observed points"
+            )
+        self.layout.lattice.check_repeats(moved.layout.lattice)
+        before, now = (
+            [float(each.low.flat[0]), float(each.high.flat[0])] for each in (self.action_space, action_space)
+        )
+        if before != now:
+            raise ValueError(f"the model was trained with the bounds {before}, not {now}")
+        entries = moved.layout.counterparts(self.layout)
+        centre, scale = (each.cpu().numpy()[entries] for each in (self.observer.centre, self.observer.scale))
+        moved._build(moved._local_observer(Modes(centre, scale, cell_basis(moved.layout))), self.device)
+        for ours, theirs in ((self.q_net, moved.q_net), (self.q_net_target, moved.q_net_target)):
+            cast(LocalNetwork, theirs).take_over(cast(LocalNetwork, ours))
+        moved.optimizer.load_state_dict(self.optimizer.state_dict())
+        return moved
+
+    def make_q_net(self, observer: Observer) -> QNetwork:
+        if not observer.is_local:
+            return super().make_q_net(observer)
+        *hidden, outputs = self.settings["patch_arch"]
+        return LocalNetwork(self.action_space, observer, hidden, outputs, self.settings["activation_fn"])
 
     def resampling(self) -> dict[str, NDArray[Any]]:
         placed = [field for field in self.layout.fields if field.points is not None]
@@ -354,6 +422,17 @@ class PDECnnPolicy(MlpPolicy):
     def make_encoder(self, observer: Observer) -> nn.Module:
         dimension = _dimension(self.layout.fields)
         return ConvolutionalEncoder(observer.features, observer.details, dimension, self.settings["channels"])
+
+
+def _check_patch(width: Any, arch: Any) -> None:
+    if width is not None:
+        check_number("patch", width, 0, whole=True)
+        if width and width % 2 == 0:
+            raise ValueError(f"patch must be odd, since an actuator is at its middle, or 0 for no local Q, not {width}")
+    if not isinstance(arch, (list, tuple)) or not arch:
+        raise ValueError(f"patch_arch must list the local term's layer widths and then its outputs, not {arch!r}")
+    for each in arch:
+        check_number("a width in patch_arch", each, 1, whole=True)
 
 
 def _dimension(fields: Sequence[Field]) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_hjdqn.calibration import cells
 from sb3_hjdqn.calibration.evidence import predictable_modes
 from sb3_hjdqn.calibration.identification import identify
 from sb3_hjdqn.calibration.linear_model import LinearModel
@@ -51,6 +52,7 @@ class Calibration:
     figures: dict[str, float] = field(default_factory=dict)  # of the model's Q, for the logger
     scales: Scales | None = None  # not in a saved model, whose networks hold them
     given_up_at: int = 0  # the steps after which linear models were given up for the model-free start, if they were
+    is_local: bool = False  # whether its features are the cells of a lattice, for a local Q
     is_final: bool = False  # Q-learning has begun on it
 
     def as_dict(self) -> dict[str, Any]:
@@ -78,6 +80,7 @@ def calibrate(
     gamma: float | None = None,
     initialisation: str = "identified",
     span: Array | None = None,
+    may_turn_local: bool = True,
 ) -> Calibration:
     """From transitions alone.
 
@@ -85,6 +88,8 @@ def calibrate(
     :param initialisation: Only "identified" fits a linear model, and the episodes must then consist of single steps.
         "hybrid" and "random" take random directions for modes.
     :param span: Stands unless a model tells better. By default, half the range of the actions.
+    :param may_turn_local: Whether to drop a linear model for a local Q, if a rule that all actuators of the layout's
+        lattice share predicts clearly better.
     """
     episodes = _latest(episodes)
     steps, length = sum(len(each.rewards) for each in episodes), max(len(each.rewards) for each in episodes)
@@ -94,10 +99,15 @@ def calibrate(
         modes = modes.at_random(layout)
     earlier = 3 * len(sample) // 4
     unseen = missed_share(find_modes(sample[:earlier], starts, layout, features), sample[earlier:], layout)
+    # With as many actuators as modes, the modes cannot even show what the controls do.
+    is_local = layout.lattice is not None and (initialisation != "identified" or len(limits.low) >= features)
+    if is_local:
+        modes = cells.in_cells(modes, layout)
+    observed = episodes
     episodes = [episode._replace(observations=modes.features(np.asarray(episode.observations))) for episode in episodes]
 
     found, start = None, None
-    if initialisation == "identified" and steps >= FEWEST_TO_IDENTIFY:
+    if initialisation == "identified" and not is_local and steps >= FEWEST_TO_IDENTIFY:
         if layout.fields and modes.basis.shape[1] == features:
             count = predictable_modes(episodes)
             modes = modes._replace(basis=modes.basis[:, :count])
@@ -109,11 +119,14 @@ def calibrate(
         found = None
     else:
         episodes = found.episodes
+    span = start.span if start else (limits.high - limits.low) / 2 if span is None else span
+    may_turn_local &= layout.lattice is not None and not is_local and steps >= FEWEST_TO_IDENTIFY
+    if may_turn_local and cells.shared_rule_predicts_better(observed, steps_of(episodes)[0], modes, layout):
+        return calibrate(observed, layout, limits, features=features, initialisation="pca", span=span)
 
     states, controls, rewards, _ = steps_of(episodes)
     first_states = np.array([episode.observations[0] for episode in episodes])
     weights = size_weights(states, first_states) ** 2
-    span = start.span if start else (limits.high - limits.low) / 2 if span is None else span
     # A wide gap that the cost accounts for leaves the dynamics, and their controller keeps the plant where it matters.
     is_refuted = not (found and start) or (start.gap >= LARGEST_GAP and not found.kalman and found.misfit < POOR_MISFIT)
     rest = start.rest if start and not is_refuted else None
@@ -121,9 +134,11 @@ def calibrate(
         find_origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
     )
     sizes = np.sqrt(np.average((states - origin[len(span) :]) ** 2, axis=0, weights=weights))
+    if is_local:
+        span, sizes = cells.alike(span, len(span)), cells.alike(sizes, len(span))
     units = np.r_[span, state_units(sizes, initialisation)]
     examples = np.hstack([controls, states])[:: 1 + len(states) // 512]
-    too_few = missed_share(modes, sample, layout) > LARGEST_MISS
+    too_few = not is_local and missed_share(modes, sample, layout) > LARGEST_MISS
     return Calibration(
         episode_steps=length,
         hold=find_hold(episodes, pace_origin[len(span) :]),
@@ -134,6 +149,7 @@ def calibrate(
         is_refuted=is_refuted,
         gap=math.inf if start is None else start.gap,
         unseen=unseen,
+        is_local=is_local,
         figures={} if start is None else {name: float(value) for name, value in start.figures.items()},
         scales=Scales(
             modes, too_few, found and found.kalman, origin, units, examples, *reward_scales(rewards, weights)

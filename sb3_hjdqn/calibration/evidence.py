@@ -42,7 +42,7 @@ def prediction_errors(episodes: list[Episode]) -> tuple[float, float]:
         return float(held_out_errors(with_ones(*inputs), later - z, size_weights(z)).sum())
 
     whole = error(z[:, :0]) or 1
-    return min(error(z, coming), error(z, coming, _bends(z, u))) / whole, error(z, coming, past) / whole
+    return min(error(z, coming), error(z, coming, bends(z, u))) / whole, error(z, coming, past) / whole
 
 
 def systematic_part(errors: Array, states: Array, controls: Array, *, sees_all: bool) -> float:
@@ -53,12 +53,12 @@ def systematic_part(errors: Array, states: Array, controls: Array, *, sees_all: 
     """
     errors, weights = (errors - errors.mean())[:, None], np.ones(len(errors))
     whole = held_out_errors(weights[:, None], errors, weights).item()
-    predicted = whole - held_out_errors(with_ones(np.tanh(_bends(states, controls))), errors, weights).item()
+    predicted = whole - held_out_errors(with_ones(np.tanh(bends(states, controls))), errors, weights).item()
     persistent = np.mean(errors[1:] * errors[:-1]) if sees_all else 0
     return float(np.sqrt(max(part * (part > np.mean(errors**2) / 2) for part in (predicted, persistent, 0))))
 
 
-def _bends(states: Array, controls: Array) -> Array:
+def bends(states: Array, controls: Array) -> Array:
     """Random smooth ramps in the state and the control, with which a regression becomes nonlinear."""
     rng, count = np.random.default_rng(0), min(MOST_BENDS, len(states) // 12)
     signals = rng.normal(size=count)

@@ -29,7 +29,7 @@ class Modes(NamedTuple):
 
     def offsets(self, layout: Layout, factor: float) -> Array:
         """Which entries belong to a field or quantity whose mean is `factor` times its spread or more."""
-        return _shared(self.centre.astype(float) ** 2, layout) > (factor * self.scale.astype(float)) ** 2
+        return shared(self.centre.astype(float) ** 2, layout) > (factor * self.scale.astype(float)) ** 2
 
 
 def sample_of(episodes: list[Episode]) -> tuple[Array, Array]:
@@ -71,11 +71,11 @@ def missed_share(modes: Modes, observations: Array, layout: Layout) -> float:
 
 
 def _scales(variances: Array, layout: Layout) -> Array:
-    variances = _shared(variances, layout)
+    variances = shared(variances, layout)
     return np.sqrt(np.where(variances > 0, variances, variances.max() or 1))
 
 
-def _shared(values: Array, layout: Layout) -> Array:
+def shared(values: Array, layout: Layout) -> Array:
     """The values, with those of each field replaced by their mean."""
     values = values.copy()
     for field in layout.fields:

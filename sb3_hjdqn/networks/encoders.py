@@ -65,7 +65,7 @@ class ConvolutionalEncoder(nn.Module):
     def forward(self, states: th.Tensor) -> th.Tensor:
         features = self.readout.shape[1]
         maps = functional.silu(states[:, features:].reshape(-1, len(self.kernel)) @ self.kernel)
-        return th.addmm(states[:, :features], maps.view(len(states), -1), self.readout, alpha=CONVOLUTION_GAIN)
+        return th.addmm(states[:, :features], maps.view(-1, len(self.readout)), self.readout, alpha=CONVOLUTION_GAIN)
 
 
 def _pooling(points: NDArray[Any], cells_per_axis: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-NAMES = ("centre", "scale", "basis", "cells", "sources", "weights", "step", "start", "gains")
+NAMES = ("centre", "scale", "basis", "cells", "sources", "weights", "step", "start", "gains", "neighbours", "places")
 
 
 class Observer(nn.Module):
@@ -13,7 +13,8 @@ class Observer(nn.Module):
 
     :param arrays: `centre`, `scale` and `basis` give the features. With `cells`, `sources` and `weights`, a resampled
         copy of the observation follows them, for an encoder. With `step`, `start` and `gains`, the hidden states of a
-        Kalman filter do.
+        Kalman filter do. With `neighbours` and `places`, of a lattice, there is no `basis`: the resampled copy is the
+        whole state, for a local Q.
     """
 
     centre: th.Tensor
@@ -25,27 +26,29 @@ class Observer(nn.Module):
     step: th.Tensor
     start: th.Tensor
     gains: th.Tensor
+    neighbours: th.Tensor
+    places: th.Tensor
 
     def __init__(self, **arrays: Any) -> None:
         super().__init__()
         for name in NAMES:
-            kind = th.int64 if name in ("cells", "sources") else th.float32
+            kind = th.int64 if name in ("cells", "sources", "neighbours") else th.float32
             array = th.as_tensor(arrays[name]).to(kind, copy=True).contiguous() if name in arrays else None
             self.register_buffer(name, array)
-        self.has_modes, self.has_memory = "basis" in arrays, "gains" in arrays
+        self.has_modes, self.has_memory, self.is_local = "basis" in arrays, "gains" in arrays, "neighbours" in arrays
         self.features = len(self.start) if self.has_memory else self.basis.shape[1] if self.has_modes else 0
         self.details = int(self.cells.max()) + 1 if "cells" in arrays else 0
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         """What one observation shows of the state."""
-        if not self.has_modes:
+        if not (self.has_modes or self.is_local):
             return observations
         standard = (observations - self.centre) / self.scale
-        features = standard @ self.basis
         if not self.details:
-            return features
-        details = standard.new_zeros(len(standard), self.details)
-        return th.cat([features, details.index_add(1, self.cells, standard[:, self.sources] * self.weights)], dim=1)
+            return standard @ self.basis
+        details = standard.new_zeros(standard.shape[0], self.details)
+        details = details.index_add(1, self.cells, standard[:, self.sources] * self.weights)
+        return details if self.is_local else th.cat([standard @ self.basis, details], dim=1)
 
     def filtered(self, observations: th.Tensor, states: th.Tensor, controls: th.Tensor, steps: th.Tensor) -> th.Tensor:
         """The state after an episode's `steps` steps, from the one before and the control that was applied to it."""

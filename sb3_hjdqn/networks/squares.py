@@ -25,13 +25,15 @@ class SquaresNetwork(ScaledNetwork):
         net_arch: list[int],
         outputs: int,
         activation_fn: type[nn.Module],
+        inputs: int | None = None,
     ) -> None:
+        """:param inputs: Of f, if they are not the control and the features."""
         super().__init__(action_space, features, encoder)
         self.activation = activation_fn()
         # One matrix feeds both the linear part and the first hidden layer. Its bias is the only one,
         # so that f(0, 0) = 0 wherever that bias is zero.
         self.widths = [outputs, *net_arch[:1]]
-        first = uniform_weights(self.input_size + 1, sum(self.widths)).detach()
+        first = uniform_weights((inputs or self.input_size) + 1, sum(self.widths)).detach()
         first[:, :outputs] *= 0.1
         self.first, self.bias = nn.Parameter(first[:-1].clone()), nn.Parameter(first[-1].clone())
         shapes = list(pairwise([*net_arch, outputs]))
@@ -41,7 +43,7 @@ class SquaresNetwork(ScaledNetwork):
         self._layers = list(self.layers)  # a ParameterList is slow to iterate
 
     def forward(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
-        return _value(self._outputs(features, control)[0])
+        return self._value(self._outputs(features, control)[0])
 
     def value_and_gradient(self, features: th.Tensor, control: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """`∇uQ = −2 fᵀ ∂f/∂u` in closed form, since `predict` needs it at every step."""
@@ -52,13 +54,12 @@ class SquaresNetwork(ScaledNetwork):
         for weights, signal in zip(self._layers[::-1], signals[::-1], strict=True):
             gate = th.sigmoid(signal)
             slopes = functional.linear(slopes, weights) * th.addcmul(gate, gate * signal, 1 - gate)
-        count = control.shape[1]
-        slopes = functional.linear(th.cat([f, slopes], dim=1) if signals else f, self.first[:count])
-        return _value(f), slopes * (self.input_scale[:count] * (-2 * VALUE_SCALE))
+        slopes = self._to_controls(th.cat([f, slopes], dim=1) if signals else f)
+        return self._value(f), slopes * (self.input_scale[: len(self.low)] * (-2 * VALUE_SCALE))
 
     def orthogonalise(self, examples: th.Tensor) -> None:
         """Give the hidden layers orthonormal weights, scaled to signals of size 1 on these controls and features."""
-        signal = (examples - self.input_origin) * self.input_scale
+        signal = self.inputs(examples[:, len(self.low) :], examples[:, : len(self.low)])
         for weights in [self.first[:, self.widths[0] :], *self._layers[:-1]] if self._layers else []:
             weights.copy_(nn.init.orthogonal_(th.empty(weights.shape)))
             weights /= (signal @ weights).square().mean().sqrt().clamp_min(1e-6)
@@ -73,6 +74,13 @@ class SquaresNetwork(ScaledNetwork):
             signals.append(self.activation.forward(signals[-1]) @ weights)
         return (linear + signals.pop() if signals else linear), signals
 
+    def _value(self, f: th.Tensor) -> th.Tensor:
+        return f.square().sum(dim=1, keepdim=True) * -VALUE_SCALE
+
+    def _to_controls(self, slopes: th.Tensor) -> th.Tensor:
+        """From slopes in the first layer's outputs to those in the scaled controls."""
+        return functional.linear(slopes, self.first[: len(self.low)])
+
     def _take_squares(self, factor: th.Tensor, bias: th.Tensor) -> float:
         spare = (0, self.widths[0] - len(bias))
         self.first[:, : self.widths[0]] = functional.pad(factor, spare)
@@ -80,7 +88,3 @@ class SquaresNetwork(ScaledNetwork):
         for last in self._layers[-1:]:
             last.zero_()
         return 0.0
-
-
-def _value(f: th.Tensor) -> th.Tensor:
-    return f.square().sum(dim=1, keepdim=True) * -VALUE_SCALE
