@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -16,6 +17,7 @@ from pde_envs.discrete.attractor import settled
 from pde_envs.discrete.nodes import grid_shape, norm
 from pde_envs.discrete.operators import Operators
 from pde_envs.discrete.parameters import Values
+from pde_envs.discrete.probes import are_probes, with_sensors
 from pde_envs.discrete.random_fields import RandomFields
 from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError, require_dolfinx
@@ -56,7 +58,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
     :param cells: Cells per side of a `Grid`.
     :param nu: The problem's coefficient ν.
     :param actuators: As in `Problem`.
-    :param sensors: As in `Problem`, and so are the options from `dt` to `measurement_noise`.
+    :param sensors: As in `Problem`; or on a ring, how many, evenly spaced.
+    :param dt: As in `Problem`, and so are the options from here to `measurement_noise`.
     :param parameters: For some of the problem's parameters, a number, another range, or for a set-point a function of
         time.
     :param initial_state: "random" for the standard start times a seeded smooth field between −1 and 1;
@@ -72,7 +75,7 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
         cells: int | None = None,
         nu: float | None = None,
         actuators: Sequence[Any] | None = None,
-        sensors: Sequence[Any] | None = None,
+        sensors: Sequence[Any] | int | None = None,
         dt: float | None = None,
         horizon: float | None = None,
         order: int | None = None,
@@ -89,7 +92,8 @@ class PDEEnv(gym.Env[Observation, NDArray[Any]]):
             raise ValueError(f"initial_state must be 'random', a number, values or a function, not {initial_state!r}")
         operators = _operators_of(
             problem,
-            in_space=_given(cells=cells, nu=nu, actuators=actuators, sensors=sensors),
+            sensors,
+            in_space=_given(cells=cells, nu=nu, actuators=actuators),
             others=_given(dt=dt, horizon=horizon, order=order, substeps=substeps)
             | _given(process_noise=process_noise, measurement_noise=measurement_noise),
         )
@@ -306,13 +310,18 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _operators_of(problem: Any, in_space: dict[str, Any], others: dict[str, Any]) -> Operators:
-    if isinstance(problem, Problem):
+def _operators_of(problem: Any, sensors: Any, in_space: dict[str, Any], others: dict[str, Any]) -> Operators:
+    is_stated = isinstance(problem, Problem)
+    if not are_probes(sensors) or (is_stated and not isinstance(sensors, Real)):
+        in_space, sensors = in_space | _given(sensors=sensors), None
+    if is_stated:
         problem = problem.varied(**in_space, **others)
         require_dolfinx("Assembling a problem")
         from pde_envs.assembly import assemble
 
-        return assemble(problem)
-    if in_space:
+        operators = assemble(problem)
+    elif in_space:
         raise ValueError(f"{', '.join(in_space)} cannot change once the operators are assembled: use the Problem")
-    return replace(problem if isinstance(problem, Operators) else Operators.load(problem), **others)
+    else:
+        operators = replace(problem if isinstance(problem, Operators) else Operators.load(problem), **others)
+    return operators if sensors is None else with_sensors(operators, sensors)

@@ -12,11 +12,17 @@ if TYPE_CHECKING:
     from pde_envs.env import PDEEnv
     from pde_envs.problem import Problem
 
-ASSEMBLY_OPTIONS = ("cells", "nu", "actuators", "sensors")
-
 
 def packaged_operators(name: str) -> Path:
     return Path(__file__).parent / "data" / f"{name.lower()}.npz"
+
+
+def options_to_assemble(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that no operator file can serve."""
+    from pde_envs.discrete.probes import are_probes
+
+    names = ["cells", "nu", "actuators", *([] if are_probes(options.get("sensors")) else ["sensors"])]
+    return {name: options[name] for name in names if options.get(name) is not None}
 
 
 @dataclass(frozen=True)
@@ -38,23 +44,19 @@ class Benchmark:
 
     def make(self, **options: Any) -> PDEEnv:
         from pde_envs.discrete.operators import Operators
-        from pde_envs.discrete.sensors import are_points, with_probes
         from pde_envs.env import PDEEnv
         from pde_envs.errors import require_dolfinx
 
         given = {name: value for name in self.defaults if (value := options.pop(name, None)) is not None}
         settings = {name: value for name, value in given.items() if not _is(value, self.defaults[name])}
-        in_space = {name: options[name] for name in ASSEMBLY_OPTIONS if options.get(name) is not None}
-        if not in_space and (file := self._file_for(settings)):
+        file, assembled = self._file_for(settings), options_to_assemble(options)
+        if file and not assembled:
             return PDEEnv(file, **options)
-        if in_space.keys() == {"sensors"} and are_points(in_space["sensors"]) and (file := self._file_for(settings)):
-            return PDEEnv(with_probes(Operators.load(file), options.pop("sensors")), **options)
 
         known = " or ".join(str(each or "its defaults") for each in self.packaged)
-        require_dolfinx(f"The package has this problem with {known}. With {settings | in_space} it")
+        require_dolfinx(f"The package has this problem with {known}. With {settings | assembled} it")
         problem = self.problem(settings)
-        # Sensors do not change the motion, so the packaged starts still hold.
-        if in_space.keys() <= {"sensors"} and (file := self._file_for(_without_sensors(settings))):
+        if file and assembled.keys() == {"sensors"}:  # they do not change the motion, so the packaged starts hold
             problem = replace(problem, sampler=Operators.load(file).sampler)
         return PDEEnv(problem, **options)
 
@@ -67,7 +69,3 @@ class Benchmark:
 
 def _is(given: Any, value: Any) -> bool:
     return isinstance(given, (Real, str)) and given == value
-
-
-def _without_sensors(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name != "sensors"}

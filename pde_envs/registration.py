@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import gymnasium as gym
 
-from pde_envs.packaged import ASSEMBLY_OPTIONS, Benchmark, packaged_operators
+from pde_envs.packaged import Benchmark, options_to_assemble, packaged_operators
 
 if TYPE_CHECKING:
     from pde_envs.env import PDEEnv
@@ -22,8 +22,8 @@ STANDARD_PROBLEMS = {"PDE-Lin1D-v0": "LIN_1D", "PDE-Lin2D-v0": "LIN_2D", "AllenC
 BENCHMARKS = {
     "KuramotoSivashinsky-v0": Benchmark(
         "kuramoto_sivashinsky",
-        defaults={"length": 22, "actuators": None, "sensors": None},
-        packaged=[{}, {"actuators": 8}, {"actuators": 8, "sensors": 8}, {"length": 100}, {"length": 500}],
+        defaults={"length": 22, "actuators": None},
+        packaged=[{}, {"actuators": 8}, {"length": 100}, {"length": 500}],
     ),
 }
 
@@ -52,9 +52,8 @@ def make_standard(name: str, **options: Any) -> PDEEnv:
     from pde_envs.env import PDEEnv
     from pde_envs.errors import has_dolfinx, require_dolfinx
 
-    for option in ASSEMBLY_OPTIONS:
-        if options.get(option) is not None:
-            require_dolfinx(f"The option `{option}`")
+    for option in options_to_assemble(options):
+        require_dolfinx(f"The option `{option}`")
     if not has_dolfinx():
         return PDEEnv(packaged_operators(name), **options)
     from pde_envs import problems

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from pde_envs import rollout
+from pde_envs import PDEEnv, rollout
 from pde_envs.optimal import ControlSequence
 from pde_envs.registration import BENCHMARKS
 
@@ -100,7 +102,7 @@ def test_eight_sensors_lie_at_the_eight_actuators():
 def test_the_packaged_rings_step_as_a_fresh_assembly_does(settings):
     """If this fails on purpose, run `make operators`."""
     packaged = ring(**settings)
-    fresh = gym.make(KS, **settings | {"sensors": packaged.observation_coordinates}).unwrapped
+    fresh = PDEEnv(replace(BENCHMARKS[KS].problem(settings), sampler=packaged.operators.sampler))
     np.testing.assert_allclose(fresh.reset(seed=0)[0], packaged.reset(seed=0)[0], atol=1e-6)
     action = np.cos(np.arange(len(fresh.action_space.low)))
     for ours, theirs in zip(fresh.step(action)[:2], packaged.step(action)[:2], strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import diffusion, flow, heat
 
-from pde_envs import PDEEnv, rollout
+from pde_envs import Average, PDEEnv, rollout
 from pde_envs.discrete.operators import Operators
 from pde_envs.optimal import ControlSequence
 from pde_envs.registration import STANDARD_PROBLEMS, packaged_operators
@@ -125,3 +125,31 @@ def test_damaged_newer_and_pickled_files_are_refused_by_name(tmp_path):
 def test_an_option_that_needs_assembly_is_refused_on_a_file():
     with pytest.raises(ValueError, match="cells cannot change"):
         PDEEnv(STORED, cells=5)
+
+
+def test_point_sensors_on_a_file_read_the_finite_element_function():
+    pde = PDEEnv(packaged_operators("LIN_2D"), sensors=[(0.3, 0.41), (1, 0.5)], initial_state=lambda x: x[0] + 2 * x[1])
+    np.testing.assert_allclose(pde.reset()[0], [1.12, 2], rtol=1e-6)
+    with pytest.raises(ValueError, match="sensors cannot change"):
+        PDEEnv(STORED, sensors=[Average((0, 0.5))])
+    with pytest.raises(ValueError, match="only a ring takes a count"):
+        PDEEnv(STORED, sensors=3)
+
+
+def test_a_file_of_format_3_with_parameters_still_opens():
+    """c y_t − 0.1 y_xx + k² y + k y² = k + u, insulated. The cost is (y − goal)² + k y, and the output is ∫y."""
+    pde = PDEEnv(STORED.with_name("parameters_v3.npz"), initial_state=2.0)
+    assert pde.parameter_ranges == {"c": (1, 2), "k": (3, 4), "goal": (5, 6)}
+    c, k, goal = pde.reset(seed=0)[1]["parameters"].values()
+    observation, reward, _, _, info = pde.step([0.0])
+    y = np.roots([0.01 * k, c + 0.01 * k**2, -2 * c - 0.01 * k]).max()
+    np.testing.assert_allclose([*observation, info["total"]], [y, goal, y], rtol=1e-6)
+    assert reward == pytest.approx(-0.01 * ((2 - goal) ** 2 + 2 * k))
+
+
+def test_a_file_of_format_3_with_an_attractor_still_opens():
+    """y_t + y_x = 0 on a ring of length 1: the cycle is a sine that travels round it."""
+    pde, x = PDEEnv(STORED.with_name("attractor_v3.npz")), np.arange(20) / 20
+    waves = np.array([pde.reset(seed=seed)[0] @ np.exp(2j * np.pi * x) / 10 for seed in range(40)])
+    np.testing.assert_allclose(abs(waves), 1, rtol=2e-3)
+    assert len(set(waves)) == 40 and abs(waves.mean()) < 0.3

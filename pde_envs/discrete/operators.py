@@ -106,7 +106,7 @@ class Operators:
         moves = self.dirichlet_course or (self.nonlinearity is not None and self.nonlinearity.depends_on_time)
         if moves or self.parameters.terms.keys() - {"functional"}:
             raise ValueError("an Attractor needs an equation that depends neither on time nor on parameters")
-        if attractor.shifts and not (len(self.period) == 1 and self.period[0]):
+        if attractor.shifts and not self.is_ring:
             raise ValueError("the attractor's shifts need a ring: a periodic domain in 1D")
         if attractor.states is not None:
             finite_array("the attractor's states", attractor.states, (attractor.count, len(self.coordinates)))
@@ -129,6 +129,10 @@ class Operators:
     @cached_property
     def depends_on_time(self) -> bool:
         return bool(self._present(COURSES)) or any(term.depends_on_time for term in self._present(TERMS).values())
+
+    @property
+    def is_ring(self) -> bool:
+        return len(self.period) == 1 and bool(self.period[0])
 
     @property
     def is_linear_quadratic(self) -> bool:

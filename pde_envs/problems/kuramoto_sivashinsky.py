@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,10 @@ def form(y: Any, v: Any, w: Any) -> Any:
     return (y * y.dx(0) * v + m * v - m.dx(0) * v.dx(0) + m * q + y.dx(0) * q.dx(0)) * dx
 
 
-def kuramoto_sivashinsky(length: float = 22, actuators: Any = None, sensors: Any = None) -> Problem:
+def kuramoto_sivashinsky(length: float = 22, actuators: int | None = None) -> Problem:
     """Werner and Peitz's setting (ECC 2024); or the long ring's, for another length or a number of actuators.
 
     :param actuators: How many, evenly spaced. By default 4 on the length 22, and otherwise 0.36 per unit of length.
-    :param sensors: How many, evenly spaced, or a list as in `Problem`. By default y is seen at every node.
     """
     if not 3 <= positive("length", length) <= LONGEST_RING:
         raise ValueError(f"length must lie between 3 and {LONGEST_RING:,}, not {length!r}")
@@ -36,8 +34,6 @@ def kuramoto_sivashinsky(length: float = 22, actuators: Any = None, sensors: Any
         count = round(0.36 * length) if actuators is None else whole_number("actuators", actuators, most=2000)
         shape, control_weight = partial(wrapped_gaussian, length), 0.1 / count
     cells = count * math.ceil(length / count / LARGEST_CELL)
-    if sensors is None or isinstance(sensors, Real):
-        sensors = evenly(length, 2 * cells if sensors is None else whole_number("sensors", sensors, most=20_000))
     return Problem(
         mesh=Grid((0, length), cells, periodic=True),
         fields={"y": Field(degree=2), "m": Field(degree=2)},
@@ -45,7 +41,7 @@ def kuramoto_sivashinsky(length: float = 22, actuators: Any = None, sensors: Any
         form=form,
         actuators=[partial(shape, centre) for centre in evenly(length, count)],
         bounds=1,
-        sensors=sensors,
+        sensors=evenly(length, 2 * cells),  # y at every node, without m
         cost=Cost(state={"y": 1 / length}, control=control_weight),
         initial_state={"y": partial(ripples, length)},
         sampler=Attractor(settle=150, spacing=10, count=min(max(round(6400 / length), 16), 128), shifts=True),
