@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,7 +14,8 @@ import numpy as np
 
 from pde_envs import paraview
 from pde_envs.discrete.operators import Operators
-from pde_envs.env import PDEEnv
+from pde_envs.discrete.parameters import Values
+from pde_envs.env import LoggedStep, PDEEnv
 from pde_envs.errors import SolverError
 from pde_envs.problem import Array
 
@@ -30,10 +32,16 @@ class Controller(Protocol):
 class Trajectory:
     """An episode of N solver steps."""
 
-    operators: Operators
+    operators: Operators  # at the episode's parameters
     states: Array  # (N + 1, nodes)
     controls: Array  # (N, actuators)
     costs: Array  # dt·ℓ of each step
+    changed: tuple[str, ...] = ()  # the parameters that a wrapper set anew within the episode
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """Their values at the start."""
+        return self.operators.parameters.at_time(0.0)
 
     @property
     def cost(self) -> float:
@@ -56,7 +64,8 @@ class Trajectory:
 
     def first(self, steps: int) -> "Trajectory":
         """A copy of the first steps, which lets the rest be freed."""
-        return Trajectory(self.operators, self.states[: steps + 1].copy(), self.controls[:steps], self.costs[:steps])
+        states = self.states[: steps + 1].copy()
+        return replace(self, states=states, controls=self.controls[:steps], costs=self.costs[:steps])
 
     def export(self, path: str | os.PathLike[str], every: int = 1) -> Path:
         """Write a `.pvd` time series for ParaView, with its frames in a folder beside it."""
@@ -82,6 +91,7 @@ def rollout(
     steps: int | None = None,
     seed: int | None = None,
     start: Array | None = None,
+    parameters: Mapping[str, Any] | None = None,
 ) -> Trajectory:
     """Run one episode and record each solver step, whatever wrappers lie in between.
 
@@ -91,22 +101,24 @@ def rollout(
     :param steps: By default an episode's. More continue the run past its end.
     :param seed: Of a random start and of noise. Without one, each call draws anew.
     :param start: The first state, by default what `reset` gives.
+    :param parameters: Values for some of the problem's parameters, as in `reset`. The others are drawn.
     """
     pde, length = pde_of(env), episode_length(env)
     steps = length if steps is None else steps
     if not isinstance(steps, int | np.integer) or steps < 0:
         raise ValueError(f"steps must be a whole number that is not negative, not {steps!r}")
     actuators = len(pde.operators.low)
-    run = Trajectory(
-        pde.operators, np.empty((steps + 1, len(pde.state))), np.empty((steps, actuators)), np.empty(steps)
-    )
-    taken, memory, ended = 0, None, False
+    options = {name: value for name, value in [("state", start), ("parameters", parameters)] if value is not None}
+    in_force: list[Values] = []
+    memory, ended = None, False
     with pde.separate_episode() as log, _without_time_limits(env):
-        observation, _ = env.reset(seed=seed, options=None if start is None else {"state": start})
+        observation, _ = env.reset(seed=seed, options=options or None)
+        states, controls = np.empty((steps + 1, len(pde.state))), np.empty((steps, actuators))
+        run = Trajectory(pde.operators, states, controls, np.empty(steps))
         run.states[0] = pde.state
         log.clear()
         try:
-            while taken < steps:
+            while (taken := len(in_force)) < steps:
                 if ended and taken < length:
                     raise ValueError(f"a wrapper ended the episode after {taken} of {steps} steps")
                 if controller is None:
@@ -115,20 +127,36 @@ def rollout(
                     action, memory = controller.predict(observation, memory, np.array([not taken]), deterministic=True)
                     observation, _, terminated, truncated, _ = env.step(action)
                     ended = terminated or truncated
-                taken = _move(log, run, taken)
+                _move(log, run, in_force)
         except SolverError as error:
-            error.trajectory = run.first(_move(log, run, taken))
+            _move(log, run, in_force)
+            error.trajectory = _with_changes(run, in_force).first(len(in_force))
             raise
-    return run
+    return _with_changes(run, in_force)
 
 
-def _move(log: list[Any], run: Trajectory, taken: int) -> int:
-    """Empty the log into `run`, which holds `taken` steps so far, and return how many it then holds."""
-    for step in log[: len(run.costs) - taken]:  # a wrapper that repeats actions may go further
-        run.controls[taken], run.costs[taken], run.states[taken + 1] = step[:3]
-        taken += 1
+def _move(log: list[LoggedStep], run: Trajectory, in_force: list[Values]) -> None:
+    """Empty the log into `run`, and into `in_force`, which has the parameters of each step so far."""
+    for control, cost, state, values in log[: len(run.costs) - len(in_force)]:  # a wrapper may go further
+        k = len(in_force)
+        run.controls[k], run.costs[k], run.states[k + 1] = control, cost, state
+        in_force.append(values)
     log.clear()
-    return taken
+
+
+def _with_changes(run: Trajectory, in_force: list[Values]) -> Trajectory:
+    """A set-point that a wrapper has moved gets its course as a schedule."""
+    parameters, dt = run.operators.parameters, run.operators.dt
+    changed = tuple(name for name, value in parameters.values.items() if any(each[name] != value for each in in_force))
+    if not changed:
+        return run
+
+    def schedule(name: str, time: float) -> Any:
+        value = in_force[min(round(time / dt), len(in_force) - 1)][name]
+        return value(time) if callable(value) else value
+
+    schedules = {name: partial(schedule, name) for name in changed if name not in parameters.coefficients}
+    return replace(run, operators=run.operators.at(parameters.checked(schedules)), changed=changed)
 
 
 def _time_limits(env: Any) -> Iterator[Any]:

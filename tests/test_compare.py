@@ -161,7 +161,7 @@ def test_the_flags_env_kwargs_add_to_the_files():
     [
         ("--algos hjdqn td4", "unknown algorithm 'td4'"),
         ("--envs PDE-Lin1d-v0", "PDE-Lin1D"),
-        ("--envs Pendulum-v1", "no cost ratio"),
+        ("--envs CartPole-v1 --algos ppo", "with Box spaces"),
         ("--env-kwargs horizn:1", "horizn"),
         ("--conf-dir nowhere", "nowhere holds none"),
         ("--seeds 1e9", "at most 100,000 runs"),

@@ -1,8 +1,5 @@
-import base64
 import csv
-import io
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import QUICK, diffusion, heat
-from PIL import Image
+from pages import pictures
 
 from pde_envs import PDEEnv, SolverError, rollout
 from pde_envs.optimal import ControlSequence, optimum
@@ -23,13 +20,6 @@ from sb3_hjdqn.experiments.scoring import Trial, read_curve
 
 DATA = Path(__file__).parent / "data"
 NO_CONTROL = ControlSequence(np.zeros((1, 3)))
-
-
-def pictures(folder):
-    page = (folder / "index.html").read_text(encoding="utf-8")
-    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert all(source.startswith("data:image/") for source in sources)
-    return page, [Image.open(io.BytesIO(base64.b64decode(source.split(",")[1]))) for source in sources]
 
 
 def test_the_report_holds_the_metrics_and_every_figure_in_one_file(trained, env, tmp_path):
@@ -127,7 +117,7 @@ def test_a_source_that_ends_at_the_horizon_is_reported(tmp_path):
 def test_a_noisy_report_gives_the_error_and_what_better_sensors_would_gain(tmp_path):
     env = gym.make("PDE-Lin1D-v0", process_noise=3.0, measurement_noise=5.0, max_episode_steps=10)
     metrics = report(NO_CONTROL, env, tmp_path, curve=read_curve(DATA / "run_0.3.0" / "cost_ratio.csv"))
-    assert vars(score(NO_CONTROL, env)).items() <= metrics.items() and metrics["format_version"] == 2
+    assert score(NO_CONTROL, env).numbers().items() <= metrics.items() and metrics["format_version"] == 2
     assert metrics["uncontrolled_cost"] == pytest.approx(metrics["cost"]) and metrics["optimum"] == "LQG"
     page = pictures(tmp_path)[0]
     assert f"± {metrics['cost_ratio_error']:.4f}" in page and f"{metrics['full_state_cost']:.6g}" in page
@@ -172,7 +162,7 @@ def test_a_random_start_is_scored_against_its_own_optimum():
 def test_what_cannot_be_scored_is_refused(trained, env):
     with pytest.raises(ValueError, match="does not fit the environment"):
         score(trained, gym.make("PDE-Lin2D-v0"))
-    with pytest.raises(ValueError, match="not an environment of pde_envs"):
-        score(NO_CONTROL, gym.make("Pendulum-v1"))
+    with pytest.raises(ValueError, match=r"Box spaces .* its actions are Discrete"):
+        score(NO_CONTROL, gym.make("CartPole-v1"))
     with pytest.raises(ValueError, match="an environment of its own"):
         HJDQN("MlpPolicy", env, **QUICK).learn(10, CostRatioCallback(env))

@@ -20,6 +20,7 @@ class LinearFeedback:
     cost_to_go: Callable[[Array], float] | None = None
     # Of the same: a control that is d off this one costs `dᵀ·curvature·d` more, now and later together.
     curvature: Array | None = None
+    scalars: int = 0  # that follow the state in an observation
 
     def control(self, states: Array) -> Array:
         return self.bias - states @ self.gain.T
@@ -34,12 +35,12 @@ class LinearFeedback:
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[Array, None]:
         observation = np.asarray(observation)
-        if observation.shape[-1] != self.gain.shape[1]:
+        if observation.shape[-1] - self.gain.shape[1] not in (0, self.scalars):
             raise ValueError(
                 f"Riccati feedback needs all {self.gain.shape[1]} nodal values, not {observation.shape[-1]}: "
                 "run it without sensors, or use `lqg(env)`"
             )
-        return self.control(observation), None
+        return self.control(observation[..., : self.gain.shape[1]]), None
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,6 +63,7 @@ class LQG:
     feedback: LinearFeedback
     gains: KalmanGains
     mean_start: Array
+    observation_shape: tuple[int, ...]
     inputs: Array | None = None  # added to the feedback at each step
 
     def predict(
@@ -71,10 +72,9 @@ class LQG:
         operators, observations = self.scheme.operators, np.atleast_2d(observation)
         sensors = operators.sensor_matrix
         readings = len(operators.observed.coordinates)
-        expected = readings + operators.depends_on_time
-        if observations.shape[1:] != (expected,):
+        if observations.shape[1:] != self.observation_shape:
             raise ValueError(
-                f"this filter reads {expected} values, not an observation of shape {np.shape(observation)}"
+                f"this filter reads {self.observation_shape[0]} values, not the shape {np.shape(observation)}"
             )
         restarts = np.broadcast_to(state is None or (episode_start is not None and episode_start), len(observations))
         controls, steps, predictions = [], [], []

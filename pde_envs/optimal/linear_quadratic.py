@@ -49,7 +49,8 @@ def discrete_feedback(scheme: Scheme, discount: float, subspace: Subspace | None
     curvature = r + b.T @ p @ b
     gain = np.linalg.solve(curvature, b.T @ p @ a)
     cost_to_go = partial(_quadratic, operators.dt * p, projection)
-    return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], cost_to_go, operators.dt * curvature)
+    scalars = len(operators.parameters.observed)
+    return LinearFeedback(gain[:, :-1] @ projection, -gain[:, -1], cost_to_go, operators.dt * curvature, scalars)
 
 
 def _quadratic(matrix: Array, projection: Array, state: Array) -> float:
@@ -74,4 +75,4 @@ def continuous_feedback(scheme: Scheme, discount: float) -> LinearFeedback:
     weighted = b.T / control_weights(scheme)[:, None]
     q = operators.cost.quadratic_form(basis, boundary)
     gain = weighted @ solve_continuous(a, b @ weighted, q, shift=0.5 / operators.dt)
-    return LinearFeedback(gain[:, :-1] @ basis.T, -gain[:, -1])
+    return LinearFeedback(gain[:, :-1] @ basis.T, -gain[:, -1], scalars=len(operators.parameters.observed))

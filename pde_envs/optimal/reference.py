@@ -13,6 +13,7 @@ from pde_envs.optimal.controllers import ControlSequence, Informed, LinearFeedba
 from pde_envs.optimal.kalman import LQG, KalmanGains
 from pde_envs.optimal.linear_quadratic import DISCOUNT, continuous_feedback, discrete_feedback
 from pde_envs.optimal.memory import kept_for, remembered
+from pde_envs.optimal.obstacles import obstacle
 from pde_envs.optimal.search import Search
 from pde_envs.optimal.subspace import MAX_DENSE_NODES, reachable_subspace, slow_subspace
 from pde_envs.optimal.uncertainty import Starts, noise_spread, starts_of
@@ -46,6 +47,26 @@ class Optimum:
         return ControlSequence(self.trajectory.controls).predict(observation, state, episode_start)
 
 
+@dataclass(frozen=True, eq=False)
+class ClippedRiccati:
+    pde: PDEEnv
+
+    @property
+    def feedback(self) -> LinearFeedback:
+        """For the parameters that the environment now has."""
+        scheme, is_small = self.pde.scheme, len(self.pde.state) <= DENSE_IS_FASTER
+
+        def solve() -> LinearFeedback:
+            return discrete_feedback(scheme, DISCOUNT, None if is_small else slow_subspace(scheme))
+
+        return remembered(scheme, ("dense" if is_small else "slow", DISCOUNT), solve)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, None]:
+        return Informed(self.pde, self.feedback).predict(observation)
+
+
 def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | None = None) -> Optimum:
     """Riccati feedback where the problem is linear and that stays within the bounds; else the best sequence for 2T.
 
@@ -55,6 +76,11 @@ def optimum(env: gym.Env[Any, Any], *, start: Array | None = None, steps: int | 
     :param steps: By default an episode's. Past the horizon, the best sequence is that for T more than these.
     """
     pde = pde_of(env)
+    if reason := obstacle(pde):
+        raise ValueError(
+            f"no optimum can be computed, because {reason}: `score` measures against a reference, "
+            "and `best_sequence` searches all the same"
+        )
     starts, steps = Starts.known(_start_of(pde, start)), steps or episode_length(env)
     feedback = stabilising_feedback(pde, starts)
     if (run := riccati_run(pde, feedback, starts.mean, steps)) is not None:
@@ -71,19 +97,15 @@ def riccati(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array 
     return _feedback(pde, Starts.known(_start_of(pde, start)), discount, MAX_DENSE_NODES)
 
 
-def clipped_riccati(env: gym.Env[Any, Any]) -> Informed:
+def clipped_riccati(env: gym.Env[Any, Any]) -> ClippedRiccati:
     """Riccati feedback of the problem's linearisation about its target, from the whole state, within the bounds.
 
     It is the reference where no optimum can be computed. It reads the state from `env` itself, whatever the sensors
     show, so it must run in that environment. Above 500 nodes it is solved on the slow modes.
     """
-    pde = pde_of(env)
-    scheme, is_small = pde.scheme, len(pde.state) <= DENSE_IS_FASTER
-
-    def solve() -> LinearFeedback:
-        return discrete_feedback(scheme, DISCOUNT, None if is_small else slow_subspace(scheme))
-
-    return Informed(pde, remembered(scheme, ("dense" if is_small else "slow", DISCOUNT), solve))
+    controller = ClippedRiccati(pde_of(env))
+    _ = controller.feedback  # a problem that has none is an error now, not at the first step
+    return controller
 
 
 def lqg(env: gym.Env[Any, Any], *, discount: float = DISCOUNT, start: Array | None = None) -> LQG:
@@ -194,7 +216,7 @@ def search_for(pde: PDEEnv, starts: Starts, steps: int) -> Search:
 
 def filtered(pde: PDEEnv, feedback: LinearFeedback, starts: Starts) -> LQG:
     gains = remembered(pde.scheme, ("filter", starts.key), lambda: KalmanGains(pde.scheme, starts, noise_spread(pde)))
-    return LQG(pde.scheme, feedback, gains, starts.mean)
+    return LQG(pde.scheme, feedback, gains, starts.mean, pde.observation_space.shape or ())
 
 
 def _search(pde: PDEEnv, starts: Starts, steps: int, shorter: int | None = None) -> Search:

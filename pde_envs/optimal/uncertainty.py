@@ -1,9 +1,11 @@
-"""What a controller cannot know in advance: the start and the process noise."""
+"""What a controller cannot know in advance: the start, the parameters and the process noise."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from pde_envs.discrete.operators import Operators
 from pde_envs.env import PDEEnv
 from pde_envs.optimal.memory import remembered
 from pde_envs.problem import Array
@@ -33,6 +35,20 @@ def has_random_start(pde: PDEEnv) -> bool:
     return pde.random_start or pde.operators.sampler is not None
 
 
+def drawn_ranges(pde: PDEEnv) -> dict[str, tuple[float, float]]:
+    """Of the parameters that are neither fixed nor on a schedule."""
+    values = pde.operators.parameters.values
+    return {
+        name: ends for name, ends in pde.parameter_ranges.items() if ends[0] < ends[1] and not callable(values[name])
+    }
+
+
+def pinned(pde: PDEEnv, operators: Operators, **options: Any) -> PDEEnv:
+    """A new environment like `pde`, whose parameters stay at those of `operators`."""
+    starts = "random" if pde.random_start else None
+    return PDEEnv(operators, parameters=operators.parameters.values, initial_state=starts, **options)
+
+
 def starts_of(pde: PDEEnv) -> Starts:
     if not has_random_start(pde):
         return Starts.known(pde.random_fields.standard_start)
@@ -48,7 +64,7 @@ def noise_spread(pde: PDEEnv) -> Array:
 
 def _sampled_starts(pde: PDEEnv) -> Starts:
     """A sampler can only be asked for draws. The first give the directions, so that the rest need not be stored."""
-    quiet = PDEEnv(pde.operators, initial_state="random", measurement_noise=0)
+    quiet = pinned(pde, pde.operators, measurement_noise=0)
 
     def draw(seed: int | None = None) -> Array:
         quiet.reset(seed=seed)

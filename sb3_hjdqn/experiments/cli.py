@@ -70,7 +70,13 @@ def _report(folder: Path) -> int:
     from sb3_hjdqn.experiments.zoo.runs import report_run
 
     metrics = report_run(folder)
-    print(f"cost {metrics['cost']:.6g}, optimal {metrics['optimal_cost']:.6g}, ratio {metrics['cost_ratio']:.4f}")
+    against = metrics["reference"] if metrics["no_optimum"] else "optimal"
+    if metrics["no_optimum"]:
+        print(f"No optimum can be computed, because {metrics['no_optimum']}.")
+    print(f"cost {metrics['cost']:.6g}, {against} {metrics['reference_cost']:.6g}, ratio {metrics['cost_ratio']:.4f}")
+    if metrics["episodes"]:
+        median, worst = metrics["median_cost_ratio"], metrics["worst_cost_ratio"]
+        print(f"over {metrics['draws']} draws of the parameters: median ratio {median:.4f}, worst {worst:.4f}")
     print(folder / "report" / "index.html")
     return 0
 

@@ -46,6 +46,7 @@ def compare(options: argparse.Namespace) -> int:
                 else:
                     run.store(out, result, files)
                     outcome = f"cost ratio {result['curve'][-1]['cost_ratio']:.4f}"
+                    outcome += f" against {result['reference']}" if result["no_optimum"] else ""
                 with progress.external_write_mode():
                     print(f"[{count}/{len(to_do)}] {run}: {outcome}", flush=True)
                 progress.update()

@@ -6,15 +6,18 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from scipy import sparse
 
+from pde_envs import PDEEnv
 from pde_envs.discrete.operators import Operators
+from pde_envs.optimal.uncertainty import drawn_ranges
 from pde_envs.problem import Array
 from pde_envs.trajectory import episode_length, pde_of
+from sb3_hjdqn.experiments.scoring.episodes import check_boxes, play
 
 RESOLUTION = 1e-8  # far above the rounding errors in which machines differ
 ROUNDING_ERROR = 1e-13  # relative to an array's largest entry
@@ -22,18 +25,66 @@ STARTS = 32
 PROBE_SIZES = 10.0 ** np.arange(-3, 5)
 PROBE_VALUES = 4000  # of each size: so many that a threshold in y cannot move by a thousandth unseen
 # The sampler shows in the starts. The cells only serve drawing, in an order that is DOLFINx's to choose.
-NOT_WALKED = ("sampler", "cell_nodes")
+NOT_WALKED = ("sampler", "cell_nodes", "pictures", "parameters")
+ONLY_IF_SET = ("outputs", "semi_implicit")  # so that the digests from before these fields stay valid
+PROBE_EPISODES, PROBE_STEPS = 4, 3  # few steps, because chaos would amplify the rounding errors
 
 
 def fingerprint(env: gym.Env[Any, Any]) -> str:
-    operators = pde_of(env).operators
+    problem = _of_pde(env) if isinstance(env.unwrapped, PDEEnv) else _of_interface(env)
+    return hashlib.sha256(json.dumps(problem, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _of_pde(env: gym.Env[Any, Any]) -> dict[str, Any]:
+    pde = pde_of(env)
+    parameters = pde.operators.parameters
+    ranges = drawn_ranges(pde)
+    operators = pde.operators.at({name: parameters.middle[name] for name in ranges})
+    problem = _of_operators(operators)
+    if parameters.ranges:
+        ends = [operators.at({name: end}) for name, limits in ranges.items() for end in limits]
+        problem["parameters"] = [_plain(parameters.ranges), parameters.observed, *map(_of_operators, ends)]
+    return problem | {"steps": episode_length(env), "starts": [_start(env, seed) for seed in range(STARTS)]}
+
+
+def _of_operators(operators: Operators) -> dict[str, Any]:
     names = [field.name for field in fields(operators) if field.name not in NOT_WALKED]
+    names = [name for name in names if name not in ONLY_IF_SET or getattr(operators, name)]
     with np.errstate(all="ignore"):
         problem = {name: _plain(_as_data(getattr(operators, name), operators)) for name in names}
-    problem |= {"steps": episode_length(env), "starts": [_start(env, seed) for seed in range(STARTS)]}
     if operators.functional is not None:  # its values above are only its gradient
         problem["functional at the start"] = _plain(operators.functional.total(operators.initial_state, 0.0))
-    return hashlib.sha256(json.dumps(problem, sort_keys=True).encode()).hexdigest()[:16]
+    return problem
+
+
+def _of_interface(env: gym.Env[Any, Any]) -> dict[str, Any]:
+    """Any other environment is known by its spaces, and by its first steps if a seed fixes them."""
+    check_boxes(env)
+    actions: Any = env.action_space
+
+    def first_steps() -> list[str]:
+        controller = _Probe(iter(_weights((PROBE_EPISODES * PROBE_STEPS, actions.low.size))))
+        episodes = [play(controller, env, seed, PROBE_STEPS) for seed in range(PROBE_EPISODES)]
+        return [
+            _summary(np.ravel(values))
+            for each in episodes
+            for values in (each.observations, each.costs)
+            if values is not None
+        ]
+
+    steps = first_steps()
+    return {
+        "spaces": [env.observation_space.shape, _plain(actions.low), _plain(actions.high)],
+        "steps": getattr(env.spec, "max_episode_steps", None),
+        "first steps": steps if steps == first_steps() else None,
+    }
+
+
+class _Probe(NamedTuple):
+    actions: Iterator[Array]
+
+    def predict(self, *_: Any, **__: Any) -> tuple[Array, None]:
+        return next(self.actions), None
 
 
 def _start(env: gym.Env[Any, Any], seed: int) -> str:
@@ -43,6 +94,8 @@ def _start(env: gym.Env[Any, Any], seed: int) -> str:
 
 def _as_data(field: Any, operators: Operators) -> Any:
     """A term N(y, t) or a function of time is known by its values."""
+    if isinstance(field, Mapping):
+        return {name: _as_data(each, operators) for name, each in field.items()}
     if hasattr(field, "gather"):
         return [_summary(values) for values in _values_of_term(field, operators)]
     if callable(field):

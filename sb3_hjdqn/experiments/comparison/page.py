@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,11 @@ from sb3_hjdqn.experiments.report import TEMPLATES
 COLUMNS = [
     *("algo", "env", "seed", "status", "cost_ratio", "seconds", "wall_seconds", "steps", "cost", "optimal_cost"),
     *("uncontrolled_ratio", "seconds_to_1.05", "steps_to_1.05", "error", "folder", "hyperparams", "versions"),
-    *("cost_ratio_error", "ratio_version"),
+    *("cost_ratio_error", "ratio_version", "reference", "reference_cost", "no_optimum"),
 ]
+CLOCKS = {"steps": "solver steps", "cpu_seconds": "CPU seconds"}
+
+Drawn = list[tuple[str, str, Summary]]  # each algorithm's colour, name and results
 
 
 def check_outputs(out: Path) -> None:
@@ -46,8 +50,10 @@ def write_results(runs: list[Run], results: list[Result | None], out: Path) -> s
     storage.write_csv(out / "results.csv", COLUMNS, as_text)
 
     summaries = summarise(runs, results)
+    caveats = {env: each.caveat for env, found in summaries.items() for each in found.values() if each.caveat}
     page = TEMPLATES.get_template("comparison.html").render(
         summaries=summaries,
+        caveats=caveats,
         good=GOOD_RATIO,
         curves={env: figures.png(figure) for env, found in summaries.items() if (figure := _curves(found))},
         unfinished=[row for row in rows if row["status"] != "finished"],
@@ -62,7 +68,8 @@ def write_results(runs: list[Run], results: list[Result | None], out: Path) -> s
         for env, found in summaries.items()
         for algo, summary in found.items()
     ]
-    return "\n".join(["Final cost ratio, interquartile mean:", *lines, str(out / "index.html")])
+    notes = [f"{env}: {told}" for env, told in caveats.items()]
+    return "\n".join(["Final cost ratio, interquartile mean:", *lines, *notes, str(out / "index.html")])
 
 
 def summarise(runs: list[Run], results: list[Result | None]) -> dict[str, dict[str, Summary]]:
@@ -89,8 +96,9 @@ def _row(run: Run, result: Result | None) -> dict[str, Any]:
     final, good = result["curve"][-1], first_good(result) or {}
     return row | {
         "status": "finished",
-        **{name: final[name] for name in ("cost_ratio", "cost", "optimal_cost")},
-        "cost_ratio_error": final.get("cost_ratio_error"),
+        **{name: final.get(name) for name in ("cost_ratio", "cost_ratio_error", "cost", "optimal_cost")},
+        "reference_cost": final.get("reference_cost", final.get("optimal_cost")),
+        **{name: result.get(name) for name in ("reference", "no_optimum")},
         "ratio_version": final.get("ratio_version", formats.CURVE_VERSION),
         "seconds": round(final["cpu_seconds"], 3),
         "wall_seconds": round(final["seconds"], 3),
@@ -112,22 +120,43 @@ def _curves(summaries: dict[str, Summary]) -> Figure | None:
     if not drawn:
         return None
     figure, (panels,) = figures.panels(1, 2, 3.8, sharey=True)
+    (_draw_costs if drawn[0][2].caveat else _draw_excess)(panels, drawn)
+    for panel, label in zip(panels, CLOCKS.values(), strict=True):
+        panel.set_xlabel(label)
+    panels[1].set_xscale("log")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure
+
+
+def _draw_excess(panels: Any, drawn: Drawn) -> None:
     uncontrolled = drawn[0][2].finished[0]["uncontrolled_ratio"]
     finals = [summary.ratio for _, _, summary in drawn]
-    top = 100 * 3 * max(2, *(ratio for ratio in [uncontrolled, *finals] if math.isfinite(ratio)))
-    lowest = 0.0
-    for panel, name, label in zip(panels, ("steps", "cpu_seconds"), ("solver steps", "CPU seconds"), strict=True):
-        for colour, algo, summary in drawn:
-            excess = np.minimum(100 * (summary.along_training("cost_ratio") - 1), 10 * top)
-            x, lowest = np.median(summary.along_training(name), axis=0), min(lowest, excess.min())
-            panel.plot(x, interquartile_mean(excess), color=colour, linewidth=2, label=algo)
-            panel.fill_between(x, excess.min(axis=0), excess.max(axis=0), color=colour, alpha=0.15, linewidth=0)
+    top = 100 * 3 * max([2, *(ratio for ratio in [uncontrolled, *finals] if math.isfinite(ratio))])
+    excess = [np.minimum(100 * (summary.along_training("cost_ratio") - 1), 10 * top) for _, _, summary in drawn]
+    _draw_bands(panels, drawn, excess)
+    for panel in panels:
         if math.isfinite(uncontrolled):
             panel.axhline(100 * (uncontrolled - 1), label="uncontrolled", **figures.LINES["Uncontrolled"])
         panel.axhline(100 * (GOOD_RATIO - 1), color="0.5", linestyle=":", label=f"cost ratio {GOOD_RATIO}")
         panel.axhline(0, label="optimal", **figures.LINES["Optimal"])
-        panel.set_xlabel(label)
-    figures.excess_axis(panels[0], lowest, top)
-    panels[1].set_xscale("log")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
-    return figure
+    figures.excess_axis(panels[0], min(each.min() for each in excess), top)
+
+
+def _draw_costs(panels: Any, drawn: Drawn) -> None:
+    costs = [summary.along_training("cost") for _, _, summary in drawn]
+    _draw_bands(panels, drawn, costs)
+    final = drawn[0][2].finished[0]["curve"][-1]
+    for panel, (name, line) in product(
+        panels, [("uncontrolled_cost", "Uncontrolled"), ("feedback_cost", "Riccati feedback")]
+    ):
+        if math.isfinite(final.get(name, math.inf)):
+            panel.axhline(final[name], label=line, **figures.LINES[line], linestyle="--")
+    panels[0].set(ylabel="cost", yscale="log" if min(each.min() for each in costs) > 0 else "linear")
+
+
+def _draw_bands(panels: Any, drawn: Drawn, values: list[Any]) -> None:
+    for panel, clock in zip(panels, CLOCKS, strict=True):
+        for (colour, algo, summary), seeds in zip(drawn, values, strict=True):
+            x = np.median(summary.along_training(clock), axis=0)
+            panel.plot(x, interquartile_mean(seeds), color=colour, linewidth=2, label=algo)
+            panel.fill_between(x, seeds.min(axis=0), seeds.max(axis=0), color=colour, alpha=0.15, linewidth=0)

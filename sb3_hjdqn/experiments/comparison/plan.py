@@ -79,8 +79,7 @@ def plan(options: argparse.Namespace) -> list[Run]:
 
     cells = []
     for env_id in envs:
-        if not is_pde(env_id):
-            raise ValueError(f"{env_id} is not an environment of pde_envs, so it has no cost ratio to compare")
+        gym.spec(env_id)  # suggests a name for a misspelt one
         for algo in algos:
             hyperparams = _hyperparams(algo, env_id, options)
             cells.append((algo, env_id, hyperparams, problem(env_id, json.dumps(hyperparams.get("env_kwargs", {})))))
@@ -94,7 +93,8 @@ def plan(options: argparse.Namespace) -> list[Run]:
 
 def make_env(env_id: str, from_file: dict[str, Any], flags: list[str]) -> gym.Env[Any, Any]:
     """The problem that `hjdqn train` makes of a file's `env_kwargs` and the flag's."""
-    return gym.make(env_id, **from_file | with_counts(read_pairs("--env-kwargs", flags)))
+    options = read_pairs("--env-kwargs", flags)
+    return gym.make(env_id, **from_file | (with_counts(options) if is_pde(env_id) else options))
 
 
 def _hyperparams(algo: str, env_id: str, options: argparse.Namespace) -> dict[str, Any]:

@@ -73,10 +73,16 @@ def _train_here(scratch: Path) -> dict[str, Any]:
     for flag, values in [("--env-kwargs", run.env_kwargs), ("--gym-packages", run.gym_packages)]:
         flags += [flag, *values] if values else []
     scores = zoo.train(flags).cost_ratios
-    if not scores.curve or scores.curve[-1]["steps"] != scores.model.num_timesteps:
+    if scores is None or scores.latest is None or scores.curve[-1]["steps"] != scores.model.num_timesteps:
         raise RuntimeError("the final model could not be scored; the log has a warning that says why")
     software = versions() | {"python": platform.python_version()}
-    return {"curve": scores.curve, "uncontrolled_ratio": scores.uncontrolled_ratio(), "versions": software}
+    return {
+        "curve": scores.curve,
+        "uncontrolled_ratio": scores.uncontrolled_ratio(),
+        "reference": scores.latest.reference,
+        "no_optimum": scores.latest.no_optimum,
+        "versions": software,
+    }
 
 
 def _main(scratch: Path) -> None:

@@ -18,18 +18,22 @@ from sb3_hjdqn.experiments.scoring import Curve
 
 WIDTH = 11.0
 FRAMES = 26
+MOST_PANELS = 12
 LINES: dict[str, dict[str, Any]] = {
     "Uncontrolled": {"color": "0.5"},
     "Learned": {"color": "tab:orange", "linewidth": 2.2},
     "Optimal": {"color": "black", "linestyle": "--", "linewidth": 1.2, "zorder": 3},
+    "Riccati feedback": {"color": "tab:blue", "linewidth": 1.2},
 }
 
 Runs = Mapping[str, Trajectory]
+Contents = tuple[dict[str, Any], dict[str, Figure], dict[str, Any]]  # a report's metrics, figures and other details
 
 
 class QSlice(NamedTuple):
     """Q along one control at one state, less its value at the optimal control."""
 
+    actuator: int
     time: float
     controls: Array
     learned: Array
@@ -41,7 +45,7 @@ def panels(rows: int, columns: int, row_height: float, **shared: Any) -> tuple[F
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
-def _panel_per_control(count: int) -> tuple[Figure, Any]:
+def _grid(count: int) -> tuple[Figure, Any]:
     columns = min(count, 3) if count != 4 else 2
     figure, axes = panels(math.ceil(count / columns), columns, 2.6)
     for unused in axes.ravel()[count:]:
@@ -108,9 +112,11 @@ def _snapshots(runs: Runs, steps: int) -> Figure:
     return figure
 
 
-def animation(runs: Runs) -> bytes:
+def animation(runs: Runs) -> bytes | None:
     """The runs of a 2D or 3D problem side by side, with a row for each component, as a GIF."""
     operators, limits = next(iter(runs.values())).operators, _limits(runs)
+    if operators.cell_type == "interval":
+        return None
     figure, axes = panels(len(limits), len(runs), 3.3, sharey=True)
     canvas, surface, images, frames = FigureCanvasAgg(figure), Surface(operators), {}, []
     for row, (component, limit) in zip(axes, limits.items(), strict=True):
@@ -146,6 +152,10 @@ def norms_by_field(run: Trajectory) -> dict[str, Array]:
     return {field: run.norms(field) for field in run.operators.layout.fields}
 
 
+def series_of(runs: Runs) -> dict[str, tuple[dict[str, Array], Array]]:
+    return {name: (norms_by_field(run), run.costs) for name, run in runs.items()}
+
+
 def norms_and_costs(series: Mapping[str, tuple[Mapping[str, Array], Array]], dt: float, marks: list[float]) -> Figure:
     """`series` holds each run's norms by field and its step costs; `marks` are times to draw a line at."""
     fields = list(next(iter(series.values()))[0])
@@ -172,26 +182,88 @@ def norms_and_costs(series: Mapping[str, tuple[Mapping[str, Array], Array]], dt:
     return figure
 
 
-def controls(runs: Runs) -> Figure:
-    figure, axes = _panel_per_control(next(iter(runs.values())).controls.shape[1])
-    for index, panel in enumerate(axes):
-        for name, run in runs.items():
-            panel.plot(run.times[:-1], run.controls[:, index], label=name, **LINES[name])
-        panel.set(xlabel="time $t$", ylabel=f"control $u_{{{index + 1}}}$")
+def courses(lines: Mapping[str, Mapping[str, Array]], dt: float | None = None) -> Figure:
+    """A panel for each quantity, with a line for each run. Without `dt`, time is counted in steps."""
+    quantities = list(lines["Learned"])[:MOST_PANELS]
+    figure, axes = _grid(len(quantities))
+    for quantity, panel in zip(quantities, axes, strict=True):
+        for name, values in ((name, each[quantity]) for name, each in lines.items() if quantity in each):
+            panel.plot((dt or 1) * np.arange(len(values)), values, label=name, **LINES[name])
+        panel.set_xlabel("time $t$" if dt else "step")
+        panel.set_ylabel(quantity, parse_math=False)
     axes[0].legend()
     return figure
 
 
-def training(curve: Curve) -> Figure:
-    figure, ((ratio_panel, error_panel),) = panels(1, 2, 3.2)
-    steps = [point["steps"] for point in curve]
-    ratios = np.array([point["cost_ratio"] for point in curve])
-    ratio_panel.plot(steps, 100 * (ratios - 1), marker="o", **LINES["Learned"])
-    ratio_panel.axhline(0, **LINES["Optimal"])
-    excess_axis(ratio_panel, 100 * (ratios.min() - 1))
-    ratio_panel.set_xlabel("training steps")
-    error_panel.semilogy(steps, [point["relative_state_error"] for point in curve], marker="o", **LINES["Learned"])
-    error_panel.set(xlabel="training steps", ylabel="relative state error")
+def controls(by_run: Mapping[str, Array], dt: float | None) -> Figure:
+    return _entries("control", by_run, dt)
+
+
+def observations(by_run: Mapping[str, Any]) -> Figure:
+    return _entries("observation", by_run, None)
+
+
+def _entries(what: str, by_run: Mapping[str, Array], dt: float | None) -> Figure:
+    """Each run has a row for each step. A few columns get a panel each, and many one map for each run."""
+    if (count := by_run["Learned"].shape[1]) <= MOST_PANELS:
+        return courses(
+            {name: {f"{what} {i + 1}": rows[:, i] for i in range(count)} for name, rows in by_run.items()}, dt
+        )
+    figure, (axes,) = panels(1, len(by_run), 3.2, sharex=True, sharey=True)
+    limit = max(abs(rows[np.isfinite(rows)]).max(initial=0) for rows in by_run.values()) or 1.0
+    for panel, (name, rows) in zip(axes, by_run.items(), strict=True):
+        extent = (0, (dt or 1) * max(len(rows), 1), 0.5, count + 0.5)
+        image = panel.imshow(rows.T, COLOURS, aspect="auto", origin="lower", extent=extent, vmin=-limit, vmax=limit)
+        panel.set(title=name, xlabel="time $t$" if dt else "step")
+    axes[0].set(ylabel=f"entry of the {what}", xlim=(0, (dt or 1) * max(1, *map(len, by_run.values()))))
+    figure.colorbar(image, ax=axes, label=what)
+    return figure
+
+
+def across_range(episodes: list[dict[str, Any]], corners: list[dict[str, Any]]) -> Figure:
+    """The cost ratio against each parameter that varies. A cross at the top is an episode that blew up."""
+    names = [name for name in episodes[0]["parameters"] if len({each["parameters"][name] for each in episodes}) > 1]
+    figure, axes = _grid(len(names))
+    worst = max([*episodes, *corners], key=lambda each: each["cost_ratio"])
+    groups: dict[str, Any] = {
+        "Drawn": (episodes, {"color": "tab:orange"}),
+        "Corners": (corners, {"color": "tab:blue", "marker": "s"}),
+        "Worst": ([worst], {"s": 160, "facecolor": "none", "edgecolor": "black"}),
+    }
+    for name, panel in zip(names, axes, strict=True):
+        for group, (members, style) in groups.items():
+            if members:
+                x, ratios = np.array([(each["parameters"][name], each["cost_ratio"]) for each in members]).T
+                panel.scatter(x, ratios, label=group, **style)
+                panel.plot(lost := x[ratios == np.inf], 0 * lost + 0.97, "kx", transform=panel.get_xaxis_transform())
+        panel.axhline(1, **LINES["Optimal"])
+        panel.set(xlabel=name, ylabel="cost ratio")
+    axes[0].legend()
+    return figure
+
+
+def training(curve: Curve, reference: str | None = None) -> Figure:
+    """:param reference: Its name, where there is no optimum."""
+    figure, ((left, right),) = panels(1, 2, 3.2)
+    style = {"marker": "o", **LINES["Learned"]}
+
+    def column(name: str) -> Array:
+        return np.array([point.get(name, math.nan) for point in curve])
+
+    if reference is None:
+        left.plot(column("steps"), 100 * (column("cost_ratio") - 1), **style)
+        left.axhline(0, **LINES["Optimal"])
+        excess_axis(left, 100 * (column("cost_ratio").min() - 1))
+        right.semilogy(column("steps"), column("relative_state_error"), **style)
+        right.set_ylabel("relative state error")
+    else:
+        left.plot(column("steps"), column("cost_ratio"), **style)
+        left.axhline(1, **LINES["Optimal"])
+        left.set_ylabel(f"cost over that of {reference}")
+        right.plot(column("steps"), column("cost"), **style)
+        right.set_ylabel("cost")
+    for panel in (left, right):
+        panel.set_xlabel("training steps")
     return figure
 
 
@@ -204,13 +276,13 @@ def excess_axis(panel: Any, lowest: float, top: float | None = None) -> None:
 
 
 def q_function(slices: list[list[QSlice]]) -> Figure:
-    """`slices[i]` holds the slices along control i."""
-    figure, axes = _panel_per_control(len(slices))
-    for index, (panel, along_control) in enumerate(zip(axes, slices, strict=True)):
+    """Each list holds the slices along one control."""
+    figure, axes = _grid(len(slices))
+    for panel, along_control in zip(axes, slices, strict=True):
         for cut, colour in zip(along_control, ("tab:orange", "tab:blue"), strict=False):
             panel.plot(cut.controls, cut.learned, color=colour, linewidth=2, label=f"Learned, t = {cut.time:.3g}")
             panel.plot(cut.controls, cut.exact, **LINES["Optimal"], label="Exact" if colour == "tab:blue" else None)
-        panel.set(xlabel=f"control $u_{{{index + 1}}}$", ylabel="$Q(y, u) - Q(y, u^*)$")
+        panel.set(xlabel=f"control $u_{{{cut.actuator + 1}}}$", ylabel="$Q(y, u) - Q(y, u^*)$")
     axes[0].legend()
     return figure
 

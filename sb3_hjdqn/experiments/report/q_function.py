@@ -9,7 +9,7 @@ from pde_envs import Trajectory
 from pde_envs.optimal import exact_q
 from pde_envs.problem import Array
 from pde_envs.trajectory import pde_of
-from sb3_hjdqn.experiments.report.figures import QSlice
+from sb3_hjdqn.experiments.report.figures import MOST_PANELS, QSlice
 from sb3_hjdqn.experiments.scoring import Trial
 from sb3_hjdqn.hjdqn import HJDQN
 
@@ -19,7 +19,7 @@ def hold_of(trial: Trial) -> int:
 
 
 def q_slices(trial: Trial, optimal: Trajectory) -> list[list[QSlice]] | None:
-    """For each control, Q along it at two states of the optimal run; None without a Q of the whole state."""
+    """Q along each of the first controls at two states of the optimal run; None without a Q of the whole state."""
     model: Any = trial.model
     operators = optimal.operators
     same_actions = trial.env.action_space == pde_of(trial.env).action_space
@@ -27,25 +27,27 @@ def q_slices(trial: Trial, optimal: Trajectory) -> list[list[QSlice]] | None:
         return None
     if operators.sensors is not None or operators.measurement_deviations.any():
         return None
-    slices: list[list[QSlice]] = [[] for _ in operators.low]
+    pde, shown = trial.yardstick(len(optimal.costs), optimal).pde, range(min(len(operators.low), MOST_PANELS))
+    slices: list[list[QSlice]] = [[] for _ in shown]
     for step in (0, len(optimal.costs) // 4):
         state, best = optimal.states[step], optimal.controls[step]
         with pde_of(trial.env).separate_episode():
-            observation = trial.normalised(trial.env.reset(seed=trial.seed, options={"state": state})[0])
-        sweeps = np.linspace(operators.low, operators.high, 21).T
+            options = {"state": state, "parameters": optimal.parameters}
+            observation = trial.normalised(trial.env.reset(seed=trial.seed, options=options)[0])
+        sweeps = np.linspace(operators.low, operators.high, 21).T[shown]
         controls = np.tile(best, (*sweeps.shape, 1))
-        controls[range(len(best)), :, range(len(best))] = sweeps
+        controls[shown, :, shown] = sweeps
         controls = np.vstack([best, *controls])
         try:
             learned = _learned_q(model, observation, controls) * trial.reward_unit
         except ValueError:  # a model with memory has no Q of a lone observation
             return None
         exact = exact_q(
-            trial.env, state, controls, hold=hold_of(trial), discount=model.gamma or 1e-9, start=optimal.states[0]
+            pde, state, controls, hold=hold_of(trial), discount=model.gamma or 1e-9, start=optimal.states[0]
         )
         exact, learned = ((values[1:] - values[0]).reshape(sweeps.shape) for values in (exact, learned))
         for index, along_control in enumerate(slices):
-            along_control.append(QSlice(step * operators.dt, sweeps[index], learned[index], exact[index]))
+            along_control.append(QSlice(index, step * operators.dt, sweeps[index], learned[index], exact[index]))
     return slices
 
 

@@ -16,7 +16,7 @@ LARGEST_RATE_LIMITED = 1_000_000
 
 def rate_limited_cost(trial: Trial, optimal: Trajectory) -> float | None:
     """The lowest cost that the limit allows, where the optimum breaks it. The limit is in the model's actions."""
-    model, pde = trial.model, pde_of(trial.env)
+    model, pde = trial.model, trial.yardstick(len(optimal.costs), optimal).pde
     if not isinstance(model, HJDQN) or optimal.states.size > LARGEST_RATE_LIMITED:
         return None
     if (conversion := _actions_to_controls(trial)) is None:

@@ -14,12 +14,14 @@ from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, un
 
 from pde_envs import SolverError
 from sb3_hjdqn import formats, storage
+from sb3_hjdqn.experiments.scoring.choice import trial_for
+from sb3_hjdqn.experiments.scoring.episodes import EndlessEpisodeError
 from sb3_hjdqn.experiments.scoring.measures import Score
-from sb3_hjdqn.experiments.scoring.trial import FEW_DRAWS, Trial
-from sb3_hjdqn.experiments.scoring.wrappers import ChangedRewardError
+from sb3_hjdqn.experiments.scoring.wrappers import ChangedProblemError
 
 CURVE_FILE = "cost_ratio.csv"
-DRAWN_COLUMNS = ("steps", "cost_ratio", "relative_state_error")
+DRAWN_COLUMNS = ("steps", "cost_ratio")
+LOGGED = ("cost_ratio", "state_error", "relative_state_error", "median_cost_ratio", "worst_cost_ratio")
 POINTS_PER_RUN = 20
 
 Curve = list[dict[str, float]]
@@ -29,7 +31,8 @@ class CostRatioCallback(BaseCallback):
     """Scores the model now and then, and logs `eval/cost_ratio` and the state errors to TensorBoard.
 
     `curve` holds a row per evaluation: `steps`, the `Score`, and the `seconds` and `cpu_seconds` of training
-    without the evaluations. Under noise, all rows but the last come from only four episodes.
+    without the evaluations. Where episodes differ, all rows but the last come from only a few. `latest` is the last
+    `Score` itself. Where no optimum can be computed, a warning says so once, and names the reference.
 
     :param eval_env: An environment of its own, not the one that is trained on.
     :param eval_freq: In environment steps. By default, a twentieth of the run.
@@ -45,6 +48,7 @@ class CostRatioCallback(BaseCallback):
         super().__init__()
         self.eval_env, self.eval_freq, self.log_path = eval_env, eval_freq, log_path
         self.curve: Curve = []
+        self.latest: Score | None = None
         self._seconds, self._is_running = np.zeros(2), False
 
     def uncontrolled_ratio(self) -> float:
@@ -52,7 +56,7 @@ class CostRatioCallback(BaseCallback):
         return self._trial.score(controlled=False).cost_ratio
 
     def _on_training_start(self) -> None:
-        self._trial = Trial(self.model, self.eval_env)
+        self._trial = trial_for(self.model, self.eval_env)
         in_training = [env.unwrapped for env in getattr(self.training_env.unwrapped, "envs", [])]
         if self._trial.env.unwrapped in in_training:
             raise ValueError("CostRatioCallback needs an environment of its own: it would cut training's episodes")
@@ -64,7 +68,7 @@ class CostRatioCallback(BaseCallback):
     def _on_step(self) -> bool:
         if self._is_running and self._due <= self.num_timesteps < self.model._total_timesteps:
             self._due += self._interval
-            self._evaluate(FEW_DRAWS)
+            self._evaluate(self._trial.few_draws)
         return True
 
     def _on_training_end(self) -> None:
@@ -77,15 +81,19 @@ class CostRatioCallback(BaseCallback):
         if isinstance(self.eval_env, VecEnv) and unwrap_vec_normalize(self.eval_env) is not None:
             sync_envs_normalization(self.training_env, self.eval_env)
         try:
-            result = vars(self._trial.score(draws=draws))
-        except (SolverError, ChangedRewardError) as error:  # the yardstick's failure must not cost the run
-            warnings.warn(f"no cost ratio is recorded, because the optimum was not found: {error}", stacklevel=1)
+            result = self._trial.score(draws=draws)
+        except (SolverError, ChangedProblemError, EndlessEpisodeError) as error:  # this must not cost the run
+            cause = ", because the optimum was not found" if isinstance(error, SolverError) else ""
+            warnings.warn(f"no cost ratio is recorded{cause}: {error}", stacklevel=1)
             self._is_running = False
             return
+        if result.no_optimum and self.latest is None:
+            warnings.warn(result.caveat, stacklevel=1)
+        self.latest, numbers = result, result.numbers()
         wall, cpu = self._seconds.tolist()
-        self.curve.append({"steps": self.model.num_timesteps, "seconds": wall, **result, "cpu_seconds": cpu})
-        for name in ("cost_ratio", "state_error", "relative_state_error"):
-            self.logger.record(f"eval/{name}", result[name])
+        self.curve.append({"steps": self.model.num_timesteps, "seconds": wall, **numbers, "cpu_seconds": cpu})
+        for name in numbers.keys() & LOGGED:
+            self.logger.record(f"eval/{name}", numbers[name])
         self.logger.dump(self.model.num_timesteps)
         if self.log_path is not None:
             rows = [point | {"format_version": formats.CURVE_VERSION} for point in self.curve]

@@ -1,5 +1,6 @@
 """What scoring must know of an environment's wrappers."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,8 +14,16 @@ from pde_envs.trajectory import pde_of
 SMALLEST_REWARD = 1e-30  # that float32 holds to all its digits
 
 
-class ChangedRewardError(ValueError):
+class ChangedProblemError(ValueError):
     """A wrapper poses another problem than the one whose optimum is known."""
+
+
+def refuse_changes(parameters: Sequence[str]) -> None:
+    if parameters:
+        raise ChangedProblemError(
+            f"a wrapper changes {parameters[0]!r} within the episode, and no reference follows that: "
+            "give a set-point a schedule, or write a coefficient's course into the form with `w.t`"
+        )
 
 
 class RewardLog(gym.Wrapper[Any, Any, Any, Any]):
@@ -38,11 +47,15 @@ class RewardLog(gym.Wrapper[Any, Any, Any, Any]):
         paid = costs > SMALLEST_REWARD
         factor = float(np.median(-rewards[paid] / costs[paid])) if paid.any() else 1.0
         if factor <= 0 or not np.allclose(rewards, -factor * costs, rtol=1e-4, atol=SMALLEST_REWARD * max(factor, 1)):
-            raise ChangedRewardError(
+            raise ChangedProblemError(
                 "a wrapper changes the reward by more than a constant factor, but the optimum is known only for the "
                 "problem's own cost: score on an environment without that wrapper, or state the change in `Cost`"
             )
         return factor
+
+
+def single(env: gym.Env[Any, Any] | VecEnv) -> gym.Env[Any, Any]:
+    return FirstOfVector(env) if isinstance(env, VecEnv) else env
 
 
 class FirstOfVector(gym.Env[Any, Any]):
@@ -50,7 +63,7 @@ class FirstOfVector(gym.Env[Any, Any]):
 
     def __init__(self, vector: VecEnv) -> None:
         if not isinstance(vector.unwrapped, DummyVecEnv):
-            raise ValueError("scoring needs the solver in this process: pass one environment, or a DummyVecEnv")
+            raise ValueError("scoring needs the environment in this process: pass one environment, or a DummyVecEnv")
         self._vector, self.env = vector, vector.unwrapped.envs[0]
         self.observation_space, self.action_space = vector.observation_space, vector.action_space
 
@@ -70,7 +83,7 @@ class FirstOfVector(gym.Env[Any, Any]):
         normaliser = unwrap_vec_normalize(self._vector)
         if normaliser is not None and np.allclose(rewards, normaliser.normalize_reward(normaliser.old_reward), atol=0):
             rewards = normaliser.old_reward  # it only rescales them for the learner
-        return observations[0], rewards[0], False, dones[0], infos[0]
+        return infos[0].get("terminal_observation", observations[0]), rewards[0], False, dones[0], infos[0]
 
     def _frozen(self, method: Any, *arguments: Any) -> Any:
         """Evaluation must not move the statistics of `VecNormalize`."""

@@ -13,6 +13,7 @@ from pprint import pprint
 from typing import Any
 
 import optuna
+from gymnasium.spaces import Box
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
@@ -43,7 +44,7 @@ def versions() -> dict[str, str]:
 
 
 class Manager(ExperimentManager):
-    cost_ratios: CostRatioCallback  # of a run on a PDE
+    cost_ratios: CostRatioCallback | None = None  # of a run on an environment with Box spaces
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -148,11 +149,19 @@ class Manager(ExperimentManager):
             if isinstance(callback, EvalCallback) and callback.best_model_save_path == self.save_path:
                 callback.callback_on_new_best = SaveBestStatistics(Path(self.save_path), Path(self.params_path))
         self.callbacks.append(self._stopper)
-        if is_pde(self.env_name.gym_id) and not self.optimize_hyperparameters:
-            scoring = copy.copy(self)  # on the problem that is trained on, and in this process
-            scoring.eval_env_kwargs, scoring.vec_env_class = self.env_kwargs, DummyVecEnv
-            self.cost_ratios = CostRatioCallback(scoring.create_envs(1, eval_env=True), log_path=self.save_path)
+        if not self.optimize_hyperparameters:
+            self._add_scoring()
+
+    def _add_scoring(self) -> None:
+        scoring = copy.copy(self)  # on the problem that is trained on, and in this process
+        scoring.eval_env_kwargs, scoring.vec_env_class = self.env_kwargs, DummyVecEnv
+        env = scoring.create_envs(1, eval_env=True)
+        is_boxed = isinstance(env.action_space, Box) and isinstance(env.observation_space, Box)
+        if is_pde(self.env_name.gym_id) or (is_boxed and isinstance(env.unwrapped, DummyVecEnv)):
+            self.cost_ratios = CostRatioCallback(env, log_path=self.save_path)
             self.callbacks.append(self.cost_ratios)
+        else:
+            env.close()
 
     # Training
 
