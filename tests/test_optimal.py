@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from pde_envs import Cost, Flux, PDEEnv, rollout
 from pde_envs.optimal import ControlSequence, best_sequence, continuous_riccati, exact_q, optimum, riccati
-from pde_envs.optimal.adjoint import Shooting
+from pde_envs.optimal.shooting import Shooting
 
 FIRST_CONTROLS = {
     "PDE-Lin1D-v0": [-20.5696, -1.4838, -6.3523],

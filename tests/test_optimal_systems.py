@@ -11,7 +11,7 @@ from scipy.linalg import solve_discrete_are
 
 from pde_envs import Cost, Dirichlet, Field, Grid, PDEEnv, Point, Source, rollout
 from pde_envs.optimal import ControlSequence, LinearFeedback, best_sequence, continuous_riccati, lqg, optimum, riccati
-from pde_envs.optimal.adjoint import Shooting
+from pde_envs.optimal.shooting import Shooting
 from sb3_hjdqn.experiments import report, score
 
 pytestmark = pytest.mark.dolfinx

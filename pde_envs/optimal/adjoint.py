@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
-from pde_envs.discrete.scheme import Scheme
 from pde_envs.errors import SolverError
-from pde_envs.optimal.controllers import LinearFeedback
 from pde_envs.optimal.linear_quadratic import control_weights
+from pde_envs.optimal.shooting import Shooting
 from pde_envs.problem import Array
 from pde_envs.trajectory import Trajectory
 
@@ -28,53 +27,7 @@ class Effort:
 THOROUGH = Effort(1e-7, patience=10, iterations=2000, trusts_slope=False)  # for J*
 CONTINUED = Effort(1e-6, patience=5, iterations=500)  # for runs past T
 QUICK = Effort(2e-5, patience=3, iterations=30)  # for V, which each score needs anew
-
-
-@dataclass(frozen=True, eq=False)
-class Shooting:
-    """The cost as a function of the inputs v, where the control is `clip(v + feedback(y))`.
-
-    Around an unstable state, the cost of an open-loop sequence is so ill-conditioned that L-BFGS stalls.
-    A stabilising feedback changes only the parametrisation, and cures that.
-    """
-
-    scheme: Scheme
-    start: Array
-    feedback: LinearFeedback | None = None
-    first_step: int = 0
-    clip: bool = True
-
-    def run(self, inputs: Array) -> Trajectory:
-        operators = self.scheme.operators
-        states, controls, costs = np.empty((len(inputs) + 1, len(self.start))), inputs.copy(), np.empty(len(inputs))
-        states[0] = self.start
-        for k, control in enumerate(controls):
-            if self.feedback is not None:
-                control += self.feedback.control(states[k])
-            if self.clip:
-                np.minimum(np.maximum(control, operators.low), operators.high, out=control)
-            states[k + 1], costs[k] = self.scheme.step(states[k], control, self.first_step + k)
-        return Trajectory(operators, states, controls, costs)
-
-    def inputs_for(self, run: Trajectory) -> Array:
-        """The inputs that give this run."""
-        return run.controls if self.feedback is None else run.controls - self.feedback.control(run.states[:-1])
-
-    def cost_and_gradient(self, inputs: Array, run: Trajectory | None = None) -> tuple[float, Array]:
-        """:param run: That of these inputs, if it is at hand."""
-        operators, run = self.scheme.operators, run or self.run(inputs)
-        states, controls = run.states, run.controls
-        wanted = inputs if self.feedback is None else inputs + self.feedback.control(states[:-1])
-        unclipped = abs(wanted - controls) <= 1e-9 * (operators.high - operators.low)
-        gradient, costate = np.empty_like(controls), np.zeros(len(self.start))
-        for k in reversed(range(len(inputs))):
-            costate, by_control = self.scheme.adjoint(
-                states[k], controls[k], self.first_step + k, states[k + 1], costate
-            )
-            gradient[k] = by_control * unclipped[k]
-            if self.feedback is not None:
-                costate -= gradient[k] @ self.feedback.gain
-        return run.cost, gradient
+ROUGH = Effort(1e-5, patience=10, iterations=150, trusts_slope=False)  # for a figure that is only a guide
 
 
 def best_run(shooting: Shooting, steps: int) -> Trajectory:
@@ -117,7 +70,9 @@ def improved(shooting: Shooting, run: Trajectory, effort: Effort, cost_so_far: f
     return descend(replace(shooting, feedback=None), run, run.controls)
 
 
-def best_rate_limited(shooting: Shooting, guess: Array, longest: Array, first_control: Array | None) -> Array:
+def best_rate_limited(
+    shooting: Shooting, guess: Array, longest: Array, first_control: Array | None, effort: Effort
+) -> Array:
     """The best sequence with `|(u_{k+1} − u_k)/longest| ≤ 1`, starting from `first_control` or, if None, from anywhere.
 
     A move is `longest·sin|w|·w/|w|` for a free w, which obeys the limit and reaches it smoothly.
@@ -143,15 +98,24 @@ def best_rate_limited(shooting: Shooting, guess: Array, longest: Array, first_co
 
     stretch = len(guess) ** 0.5  # a move acts on all later steps; this gives it the weight of the first control
     reach = radius * stretch
-    free = np.zeros_like(guess)
-    free[0] = control = guess[0] if first_control is None else first_control
-    for k in range(1, len(guess)):  # follow the guess as closely as the limit allows
-        move = (guess[k] - control) / shape
-        length = max(float(np.linalg.norm(move)), 1e-300)
-        fraction = min(length / radius, 0.9)
-        free[k], control = move / length * reach * np.arcsin(fraction), control + move / length * longest * fraction
-    free = _minimise(cost_and_gradient, free, shooting, THOROUGH)
+    # A jump is best met by a ramp around it, which is the mean of one that starts there and one that ends there.
+    ramps = (_following(guess, guess[0], longest) + _following(guess[::-1], guess[-1], longest)[::-1]) / 2
+    starts = [_following(each, each[0] if first_control is None else first_control, longest) for each in (guess, ramps)]
+    start = min(starts, key=lambda controls: shooting.run(controls).cost)
+    moves = np.diff(start, axis=0) / shape
+    lengths = np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-300)
+    free = np.vstack([start[0], moves / lengths * reach * np.arcsin(lengths / radius)])
+    free = _minimise(cost_and_gradient, free, shooting, effort)
     return np.clip(controls_of(free), operators.low, operators.high)
+
+
+def _following(wanted: Array, first: Array, longest: Array) -> Array:
+    """As near to `wanted` as nine tenths of the rate limit allow. At the limit itself, a move has no gradient."""
+    controls = [first]
+    for control in wanted[1:]:
+        move = control - controls[-1]
+        controls.append(controls[-1] + move / max(float(np.linalg.norm(move / longest)) / 0.9, 1))
+    return np.array(controls)
 
 
 def _minimise(

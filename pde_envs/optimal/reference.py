@@ -8,13 +8,14 @@ import numpy as np
 
 from pde_envs.env import PDEEnv
 from pde_envs.errors import SolverError
-from pde_envs.optimal.adjoint import Shooting, best_rate_limited
+from pde_envs.optimal.adjoint import THOROUGH, Effort, best_rate_limited
 from pde_envs.optimal.controllers import ControlSequence, Informed, LinearFeedback
 from pde_envs.optimal.kalman import LQG, KalmanGains
 from pde_envs.optimal.linear_quadratic import DISCOUNT, continuous_feedback, discrete_feedback
 from pde_envs.optimal.memory import kept_for, remembered
 from pde_envs.optimal.obstacles import obstacle
 from pde_envs.optimal.search import Search
+from pde_envs.optimal.shooting import Shooting
 from pde_envs.optimal.subspace import MAX_DENSE_NODES, reachable_subspace, slow_subspace
 from pde_envs.optimal.uncertainty import Starts, noise_spread, starts_of
 from pde_envs.problem import Array
@@ -158,12 +159,14 @@ def best_sequence(
     steps: int | None = None,
     lipschitz_constant: Any = None,
     first_control: Any = None,
+    effort: Effort = THOROUGH,
 ) -> ControlSequence:
     """The controls with the lowest cost over `steps`, by default an episode's.
 
     :param lipschitz_constant: L in the rate limit `|u_{k+1} − u_k| ≤ dt·L`. With one for each actuator,
         the limit is `|(u_{k+1} − u_k)/L| ≤ dt`.
     :param first_control: Under a rate limit, the value of u₀. By default it is free.
+    :param effort: Of the search under a rate limit.
     """
     pde = pde_of(env)
     start = _start_of(pde, start)
@@ -179,7 +182,7 @@ def best_sequence(
             raise ValueError(f"lipschitz_constant must be one number, or one for each actuator, not {len(limits)}")
     controls = _search(pde, Starts.known(start), steps or episode_length(env)).plan.controls
     if longest is not None:
-        controls = best_rate_limited(Shooting(pde.scheme, start), controls, longest, first_control)
+        controls = best_rate_limited(Shooting(pde.scheme, start), controls, longest, first_control, effort)
     return ControlSequence(controls)
 
 

@@ -8,8 +8,9 @@ from itertools import islice, product
 import numpy as np
 
 from pde_envs.errors import SolverError
-from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, Shooting, best_run, improved
+from pde_envs.optimal.adjoint import CONTINUED, QUICK, THOROUGH, Effort, best_run, improved
 from pde_envs.optimal.linear_quadratic import control_weights
+from pde_envs.optimal.shooting import Shooting
 from pde_envs.problem import Array
 from pde_envs.trajectory import Trajectory
 

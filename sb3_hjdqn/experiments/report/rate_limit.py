@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from pde_envs import SolverError, Trajectory, rollout
 from pde_envs.optimal import ControlSequence, best_sequence
+from pde_envs.optimal.adjoint import ROUGH, THOROUGH
 from pde_envs.problem import Array
 from pde_envs.trajectory import pde_of
 from sb3_hjdqn.experiments.scoring import Trial
@@ -29,7 +30,10 @@ def rate_limited_cost(trial: Trial, optimal: Trajectory) -> float | None:
     if np.linalg.norm(np.diff(controls, axis=0) / longest, axis=1).max(initial=0) <= 1:
         return None
     start, steps = optimal.states[0], len(optimal.costs)
-    sequence = best_sequence(pde, start=start, steps=steps, lipschitz_constant=longest / pde.dt, first_control=first)
+    effort = ROUGH if "lipschitz_constant" in model.from_data else THOROUGH  # only the user's limit is the plant's
+    sequence = best_sequence(
+        pde, start=start, steps=steps, lipschitz_constant=longest / pde.dt, first_control=first, effort=effort
+    )
     return rollout(sequence, pde, start=start, steps=steps).cost
 
 
