@@ -5,6 +5,7 @@ default: &start
   hold: 4
   scaling: true
   learning_rate_decay: true
+  env_wrapper: sb3_hjdqn.experiments.history.behind_sensors
   buffer_size: 100000
   learning_starts: 1000
   train_freq: 4

@@ -62,6 +62,11 @@ class Trajectory:
         gram = self.operators.gram[entries, entries]
         return np.sqrt([state.dot(gram @ state) for state in self.states[:, entries]])
 
+    def outputs(self) -> dict[str, Array]:
+        """Each of the problem's outputs at each time."""
+        terms, moments = self.operators.outputs, list(zip(self.states, self.times, strict=True))
+        return {name: np.array([term.total(*moment) for moment in moments]) for name, term in terms.items()}
+
     def first(self, steps: int) -> "Trajectory":
         """A copy of the first steps, which lets the rest be freed."""
         states = self.states[: steps + 1].copy()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import yaml
 
 from sb3_hjdqn import HJDQN, PublishedHJDQN
+from sb3_hjdqn.experiments import figures
 from sb3_hjdqn.experiments.cli import main
 from sb3_hjdqn.experiments.scoring import read_curve
 from sb3_hjdqn.experiments.zoo.runs import load_run
@@ -33,11 +35,12 @@ def hjdqn(command):
 
 
 def metrics(folder):
-    hjdqn(f"report {folder}")
+    with patch.object(figures, "png", return_value=b""):  # most of a report's time, and test_report.py looks at them
+        hjdqn(f"report {folder}")
     return json.loads((Path(folder) / "report" / "metrics.json").read_text())
 
 
-@pytest.mark.parametrize("algo", ["hjdqn", "hjdqn-published", "ddpg", "td3", "sac"])
+@pytest.mark.parametrize("algo", ["hjdqn", "hjdqn-linear", "hjdqn-published", "ddpg", "td3", "sac", "crossq"])
 def test_each_algorithm_trains_from_its_packaged_file_and_is_reported_as_it_was_trained(algo, capsys):
     hjdqn(f"train --algo {algo} --env PDE-Lin1D-v0 -n 60 {SHORT} -params learning_starts:40 batch_size:16")
     assert str(Path(__file__).parents[1] / "hyperparams" / f"{algo}.yml") in capsys.readouterr().out
@@ -49,8 +52,9 @@ def test_each_algorithm_trains_from_its_packaged_file_and_is_reported_as_it_was_
     assert f"Episode Reward: {-found['cost']:.2f}" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:No optimum")
 def test_hjdqn_trains_on_an_environment_that_is_no_pde():
-    hjdqn("train --env Pendulum-v1 -n 10")
+    hjdqn("train --env Pendulum-v1 -n 10 --env-kwargs max_episode_steps:3")
     assert type(HJDQN.load("logs/hjdqn/Pendulum-v1_1/Pendulum-v1").policy).__name__ == "MlpPolicy"
 
 
@@ -83,7 +87,7 @@ def test_two_tuning_workers_with_one_seed_share_a_study_and_draw_different_trial
     )
     study = f"--algo {algo} --conf-file mine.yml --storage sqlite:///study.db --study-name s --seed 1 {SHORT}"
     for _ in range(2):
-        hjdqn(f"train {study} --optimize --n-trials 1 --no-optim-plots")
+        hjdqn(f"train {study} --optimize --n-trials 1 --eval-episodes 1 --no-optim-plots")
     first, second = optuna.load_study(study_name="s", storage="sqlite:///study.db").trials
     assert first.params != second.params and first.value < 0
     hjdqn(f"train {study} --trial-id 0")
@@ -140,6 +144,21 @@ def test_a_wrapped_run_is_enjoyed_and_reported_as_it_was_trained(algo, flags, st
     assert f"Episode Reward: {-found['cost']:.2f}\nEpisode Length {steps}" in capsys.readouterr().out
 
 
+def test_an_exported_run_acts_as_it_is_scored_and_no_wrapper_is_dropped_in_silence(capsys):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    hjdqn(f"train -n 120 {SHORT} -params normalize:True")
+    hjdqn(f"export {RUN}")
+    session, env = onnxruntime.InferenceSession(RUN / "controller.onnx"), gym.make("PDE-Lin1D-v0", horizon=0.2)
+    observation, memory, cost = env.reset()[0], np.zeros((1, session.get_inputs()[1].shape[1]), np.float32), 0
+    for _ in range(20):
+        action, memory = session.run(None, {"observation": observation[None], "memory": memory})
+        observation, reward, *_ = env.step(action[0])
+        cost -= reward
+    assert cost == pytest.approx(read_curve(RUN / "cost_ratio.csv")[-1]["cost"], rel=1e-3)
+    hjdqn(f"train -n 1 {SHORT} -params frame_stack:2")
+    assert main(["export", "logs/hjdqn/PDE-Lin1D-v0_2"]) == 1 and "frame_stack 2" in capsys.readouterr().err
+
+
 def test_the_time_feature_of_a_run_falls_from_one_to_zero_over_its_episode():
     hjdqn(f"train -n 1 {SHORT} --env-kwargs max_episode_steps:4 -params env_wrapper:{TIME_FEATURE}")
     env = load_run(RUN)[1]
@@ -152,6 +171,7 @@ def test_the_time_feature_of_a_run_falls_from_one_to_zero_over_its_episode():
     [
         ("report nowhere", "nowhere does not exist"),
         ("report .", "not a run folder"),
+        ("export .", "not a run folder"),
         ("train --algo hjdq", "unknown algorithm 'hjdq'"),
         ("train --env PDE-Lin1d-v0", "you maybe meant PDE-Lin1D-v0"),
         ("train --env-kwargs horizn:1", "horizn"),

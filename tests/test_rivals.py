@@ -1,5 +1,7 @@
+import gymnasium as gym
 import numpy as np
 import pytest
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch as th
 from helpers import Scalar
@@ -7,6 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hjdqn.experiments import rivals
+from sb3_hjdqn.experiments.history import History, behind_sensors
 
 SMALL = {
     "learning_starts": 20,
@@ -16,9 +19,11 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC"])
+@pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC", "CrossQ"])
 def test_without_further_settings_a_rival_is_sb3s_own(name):
-    ours, theirs = (getattr(module, name)("MlpPolicy", Scalar(), **SMALL).learn(40) for module in (rivals, sb3))
+    settings = SMALL | {"policy_kwargs": {"net_arch": [16]}}
+    modules = rivals, sb3_contrib if name == "CrossQ" else sb3
+    ours, theirs = (getattr(module, name)("MlpPolicy", Scalar(), **settings).learn(40) for module in modules)
     th.testing.assert_close(ours.policy.state_dict(), theirs.policy.state_dict(), rtol=0, atol=0)
 
 
@@ -48,3 +53,19 @@ def test_scaling_gives_features_and_rewards_of_size_one_and_survives_saving(name
     plain = getattr(sb3, name).load(tmp_path / "model")
     np.testing.assert_array_equal(*(each.predict(stored.numpy(), deterministic=True)[0] for each in (plain, model)))
     assert type(model).load(tmp_path / "model", env).learn(40).reward_scale == model.reward_scale
+
+
+def test_the_history_holds_the_mean_observation_and_action_of_each_stretch():
+    env = History(Scalar(), stretches=(1, 3))
+    x = [env.reset(seed=0)[0][0]]
+    for action in (1.0, 2.0):
+        x.append((observation := env.step(np.array([action]))[0])[0])
+    np.testing.assert_allclose(observation, [x[2], x[1], 2, x[0], (1 + 0) / 2], rtol=1e-6)
+    np.testing.assert_array_equal(env.reset(seed=0)[0], [x[0], x[0], 0, x[0], 0])
+
+
+def test_only_a_rival_behind_few_sensors_gets_a_history_and_sees_all_of_it():
+    whole, few = (behind_sensors(gym.make("KuramotoSivashinsky-v0", actuators=8, sensors=n)) for n in (None, 8))
+    assert whole.observation_space.shape == (64,) and few.observation_space.shape == (8 + 4 * 16,)
+    model = rivals.CrossQ("MlpPolicy", few, scaling=True, policy_kwargs={"net_arch": [16]}, **SMALL).learn(21)
+    assert th.linalg.matrix_rank(model.actor.features_extractor.projection.basis) == 72

@@ -14,6 +14,7 @@ ZOO_COMMANDS = {
     "train": "train or tune any algorithm; takes rl-zoo3's flags (see `hjdqn train --help`)",
     "enjoy": "watch a trained controller; takes rl-zoo3's flags (see `hjdqn enjoy --help`)",
 }
+COMPARED = ["hjdqn", "hjdqn-linear", "td3", "ddpg", "sac", "crossq"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,15 +26,23 @@ def _parser() -> argparse.ArgumentParser:
     for name, description in ZOO_COMMANDS.items():
         commands.add_parser(name, help=description, add_help=False)
     report = commands.add_parser("report", help="write RUN_FOLDER/report/index.html and metrics.json")
-    report.add_argument("run_folder", type=Path, metavar="RUN_FOLDER", help="such as logs/hjdqn/PDE-Lin1D-v0_1")
+    export = commands.add_parser("export", help="write a run's whole controller as one ONNX file")
+    for each in (report, export):
+        each.add_argument("run_folder", type=Path, metavar="RUN_FOLDER", help="such as logs/hjdqn/PDE-Lin1D-v0_1")
+    export.add_argument("--out", type=Path, metavar="FILE", help="default: RUN_FOLDER/controller.onnx")
     _add_compare(commands.add_parser("compare", help="train several algorithms, and write a table and curves"))
     return parser
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--algos", nargs="+", default=["hjdqn", "td3", "ddpg", "sac"], help="default: hjdqn td3 ddpg sac")
-    add("--envs", nargs="+", default=["PDE-Lin1D-v0", "PDE-Lin2D-v0", "AllenCahn-v0"], help="default: all three")
+    add("--algos", nargs="+", default=COMPARED, help=f"default: {' '.join(COMPARED)}")
+    add(
+        "--envs",
+        nargs="+",
+        default=["PDE-Lin1D-v0", "PDE-Lin2D-v0", "AllenCahn-v0"],
+        help="default: the thesis's three",
+    )
     add("--seeds", type=partial(_count, 1), default=5, help="how many (default: 5)")
     add("--first-seed", type=partial(_count, 0), default=0, help="default: 0")
     add("-n", "--n-timesteps", type=partial(_count, 1), default=20_000, help="solver steps a run (default: 20000)")
@@ -64,9 +73,18 @@ def _compare(options: argparse.Namespace) -> int:
     return compare(options)
 
 
+def _export(folder: Path, path: Path | None) -> int:
+    from sb3_hjdqn.experiments.zoo.runs import export_run
+
+    path = folder if path is None else path
+    path = path / "controller.onnx" if path.is_dir() else path
+    path = path if path.suffix.lower() == ".onnx" else path.with_name(f"{path.name}.onnx")
+    export_run(folder, path)
+    print(path)
+    return 0
+
+
 def _report(folder: Path) -> int:
-    if not folder.is_dir():  # before the slow imports
-        raise FileNotFoundError(f"the run folder {folder} does not exist")
     from sb3_hjdqn.experiments.zoo.runs import report_run
 
     metrics = report_run(folder)
@@ -89,6 +107,10 @@ def main(arguments: list[str] | None = None) -> int:
     for variable in filter(mpi.is_launchers, list(os.environ)):
         del os.environ[variable]
     try:
+        if "run_folder" in options and not options.run_folder.is_dir():  # before the slow imports
+            raise FileNotFoundError(f"the run folder {options.run_folder} does not exist")
+        if options.command == "export":
+            return _export(options.run_folder, options.out)
         if options.command == "report":
             return _report(options.run_folder)
         if options.command == "compare":

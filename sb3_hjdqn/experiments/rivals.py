@@ -1,8 +1,10 @@
-"""SB3's DDPG, TD3 and SAC, with the settings of HJDQN that suit any algorithm. Their updates are SB3's own."""
+"""DDPG, TD3, SAC and CrossQ, with the settings of HJDQN that suit any algorithm. Their updates are SB3's own."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
@@ -18,6 +20,8 @@ from sb3_hjdqn.holding import Holds
 from sb3_hjdqn.layout import layout_if_stated
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.settings import check_number
+
+HISTORY_FEATURES = 256
 
 
 class ScaledFeatures(BaseFeaturesExtractor):
@@ -74,6 +78,8 @@ class Aided(OffPolicyAlgorithm):
         super().__init__(*args, _init_setup_model=False, **kwargs)  # type: ignore[call-arg]
         if scaling and self.env is not None:
             self.policy_kwargs = self.policy_kwargs | {"features_extractor_class": ScaledFeatures}
+            if self.env.has_attr("stretches"):  # of a `History`, whose leading modes would be the warm-up's noise
+                self.policy_kwargs = {"features_extractor_kwargs": {"features": HISTORY_FEATURES}} | self.policy_kwargs
         if set_up:
             self._setup_model()
 
@@ -111,22 +117,30 @@ class Aided(OffPolicyAlgorithm):
 
     def _fix_scales(self) -> None:
         buffer = self.replay_buffer
-        stored = buffer.observations[: buffer.size()].reshape(buffer.size() * self.n_envs, *buffer.obs_shape)
-        observations = buffer._normalize_obs(stored, self._vec_normalize_env).reshape(len(stored), -1)
         extractors = [module for module in self.policy.modules() if isinstance(module, ScaledFeatures)]
-        # Only the observations' scales are wanted, so one episode without controls and rewards serves.
-        episode = Episode(
-            np.vstack([observations, observations[-1]]), np.zeros((len(stored), 1)), np.zeros(len(stored))
-        )
-        layout = layout_if_stated(observations.shape[1], read_geometry(self.env))  # type: ignore[arg-type]
+        layout = layout_if_stated(spaces.flatdim(self.observation_space), read_geometry(self.env))  # type: ignore[arg-type]
+        bound = np.ones(buffer.action_dim)  # SB3 stores actions on this scale
         options: dict[str, Any] = {"features": extractors[0].features_dim, "initialisation": "pca"}
-        scales = calibrate([episode], layout, Limits(-np.ones(1), np.ones(1)), **options).scales
+        scales = calibrate(list(self._stored_episodes()), layout, Limits(-bound, bound), **options).scales
         for extractor in extractors:
             extractor.take_scales(scales)  # type: ignore[arg-type]
         if self._vec_normalize_env is None or not self._vec_normalize_env.norm_reward:
             self.reward_scale = float(abs(buffer.rewards[: buffer.size()]).mean()) or 1.0
             buffer.rewards /= self.reward_scale
         self._scales_are_due = False
+
+    def _stored_episodes(self) -> Iterator[Episode]:
+        """One ends where the next hold starts from another observation."""
+        buffer, size = self.replay_buffer, self.replay_buffer.size()
+        before, after = (
+            buffer._normalize_obs(each[:size], self._vec_normalize_env).reshape(size, self.n_envs, -1)
+            for each in (buffer.observations, buffer.next_observations)
+        )
+        for env in range(self.n_envs):
+            starts = 1 + np.flatnonzero((before[1:, env] != after[:-1, env]).any(axis=1))
+            for holds in np.split(np.arange(size), starts):
+                observations = np.vstack([before[holds, env], after[holds[-1], env]])
+                yield Episode(observations, buffer.actions[holds, env], buffer.rewards[holds, env])
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         super()._update_learning_rate(optimizers)
@@ -150,4 +164,8 @@ class TD3(Aided, sb3.TD3):
 
 
 class SAC(Aided, sb3.SAC):
+    pass
+
+
+class CrossQ(Aided, sb3_contrib.CrossQ):
     pass

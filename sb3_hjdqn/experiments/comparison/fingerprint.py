@@ -17,7 +17,7 @@ from pde_envs.discrete.operators import Operators
 from pde_envs.optimal.uncertainty import drawn_ranges
 from pde_envs.problem import Array
 from pde_envs.trajectory import episode_length, pde_of
-from sb3_hjdqn.experiments.scoring.episodes import check_boxes, play
+from sb3_hjdqn.experiments.scoring.episodes import check_boxes, play, step_limit
 
 RESOLUTION = 1e-8  # far above the rounding errors in which machines differ
 ROUNDING_ERROR = 1e-13  # relative to an array's largest entry
@@ -75,7 +75,7 @@ def _of_interface(env: gym.Env[Any, Any]) -> dict[str, Any]:
     steps = first_steps()
     return {
         "spaces": [env.observation_space.shape, _plain(actions.low), _plain(actions.high)],
-        "steps": getattr(env.spec, "max_episode_steps", None),
+        "steps": step_limit(env),
         "first steps": steps if steps == first_steps() else None,
     }
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from pde_envs import Trajectory
 from pde_envs.problem import Array
-from pde_envs.rendering import COLOURS, Surface, label
+from pde_envs.rendering import COLOURS, Surface, colour_limit, label, shown
 from sb3_hjdqn.experiments.scoring import Curve
 
 WIDTH = 11.0
@@ -54,8 +54,12 @@ def _grid(count: int) -> tuple[Figure, Any]:
 
 
 def _limits(runs: Runs) -> dict[str, float]:
-    """Each component has one colour scale for all runs."""
-    slices = next(iter(runs.values())).operators.layout.slices
+    """Each component, or picture, has one colour scale for all runs."""
+    operators = next(iter(runs.values())).operators
+    if operators.pictures:
+        ends = [shown(operators, run.states[[0, -1]].T) for run in runs.values()]
+        return {name: max(colour_limit(operators, name, each[name].T) for each in ends) or 1.0 for name in ends[0]}
+    slices = operators.layout.slices
     return {
         name: max(max(run.states[:, entries].max(), -run.states[:, entries].min()) for run in runs.values()) or 1.0
         for name, entries in slices.items()
@@ -64,7 +68,7 @@ def _limits(runs: Runs) -> dict[str, float]:
 
 def _at(run: Trajectory, step: int) -> dict[str, Array]:
     """Blank after a run has blown up."""
-    return run.operators.on_mesh(run.states[step] if step < len(run.states) else np.zeros_like(run.states[0]))
+    return shown(run.operators, run.states[step] if step < len(run.states) else np.zeros_like(run.states[0]))
 
 
 def _colour_bar(image: Any, axes: Any, component: str) -> None:
@@ -77,18 +81,27 @@ def states(runs: Runs) -> Figure:
     return (_space_time if is_line else _snapshots)(runs, max(len(run.costs) for run in runs.values()))
 
 
+def _thinned(rows: Array) -> Array:
+    return rows[:: 1 + len(rows) // 800]
+
+
+def _course(run: Trajectory, name: str) -> Array:
+    """What is drawn of a run, with a row for each of up to 800 times."""
+    states, pictures = _thinned(run.states), run.operators.pictures
+    return (pictures[name] @ states.T).T if pictures else run.operators.on_mesh(states)[name]
+
+
 def _space_time(runs: Runs, steps: int) -> Figure:
     operators, limits = next(iter(runs.values())).operators, _limits(runs)
     figure, axes = panels(len(limits), len(runs), 3.2 if len(limits) == 1 else 2.4, sharex=True, sharey=True)
     x, thinned = operators.mesh_points[:, 0], slice(None, None, 1 + len(operators.mesh_points) // 800)
     for row, (component, limit) in zip(axes, limits.items(), strict=True):
-        lowest = min(run.field(component).min() for run in runs.values())
+        courses = [_course(run, component)[:, thinned] for run in runs.values()]
+        lowest = min(values.min() for values in courses)
         # A scale about zero would hide what a temperature in kelvin does.
         scale = {"cmap": "Reds", "vmin": lowest} if lowest > limit / 4 else {"cmap": COLOURS, "vmin": -limit}
-        for panel, run in zip(row, runs.values(), strict=True):
-            every = 1 + len(run.states) // 800
-            values = operators.on_mesh(run.states[::every])[component][:, thinned].T
-            image = panel.pcolormesh(run.times[::every], x[thinned], values, vmax=limit, **scale)
+        for panel, run, values in zip(row, runs.values(), courses, strict=True):
+            image = panel.pcolormesh(_thinned(run.times), x[thinned], values.T, vmax=limit, **scale)
         row[0].set_ylabel("position $x$")
         _colour_bar(image, row, component)
     for top, bottom, (name, run) in zip(axes[0], axes[-1], runs.items(), strict=True):

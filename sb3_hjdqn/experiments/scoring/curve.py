@@ -35,7 +35,8 @@ class CostRatioCallback(BaseCallback):
     `Score` itself. Where no optimum can be computed, a warning says so once, and names the reference.
 
     :param eval_env: An environment of its own, not the one that is trained on.
-    :param eval_freq: In environment steps. By default, a twentieth of the run.
+    :param eval_freq: In environment steps. By default, a twentieth of the run; where there is no optimum, no less than
+        an episode's limit.
     :param log_path: A folder in which to keep the curve as `cost_ratio.csv`.
     """
 
@@ -61,7 +62,7 @@ class CostRatioCallback(BaseCallback):
         if self._trial.env.unwrapped in in_training:
             raise ValueError("CostRatioCallback needs an environment of its own: it would cut training's episodes")
         steps = self.model._total_timesteps - self.model.num_timesteps
-        self._interval = self.eval_freq or max(steps // POINTS_PER_RUN, 1)
+        self._interval = self.eval_freq or max(steps // POINTS_PER_RUN, self._trial.shortest_interval)
         self._due, self._resumed = self.model.num_timesteps + self._interval, _clocks()
         self._is_running = True
 

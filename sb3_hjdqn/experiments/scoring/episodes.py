@@ -34,7 +34,8 @@ class Episode:
 
     @classmethod
     def of(cls, run: Trajectory, steps: int) -> "Episode":
-        return cls(cost_of(run, steps), run.costs, run.controls, {}, trajectory=run)
+        outputs = {name: values[1:] for name, values in run.outputs().items()}
+        return cls(cost_of(run, steps), run.costs, run.controls, outputs, trajectory=run)
 
 
 def check_boxes(env: gym.Env[Any, Any]) -> None:
@@ -43,9 +44,14 @@ def check_boxes(env: gym.Env[Any, Any]) -> None:
             raise ValueError(f"only an environment with Box spaces can be scored, but its {name} are {space}")
 
 
+def step_limit(env: gym.Env[Any, Any]) -> int | None:
+    """The most steps of an episode, if the environment states that."""
+    return getattr(env.spec, "max_episode_steps", None)
+
+
 def play(controller: Controller | None, env: gym.Env[Any, Any], seed: int, steps: int | None = None) -> Episode:
     """Until the episode ends, or for at most `steps`. No controller means the action nearest to zero."""
-    space, limit = env.action_space, steps or getattr(env.spec, "max_episode_steps", None)
+    space, limit = env.action_space, steps or step_limit(env)
     assert isinstance(space, gym.spaces.Box)
     observation, memory, ended = env.reset(seed=seed)[0], None, False
     observations, actions, infos = [_entries(observation)], [], []

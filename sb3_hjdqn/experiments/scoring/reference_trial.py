@@ -16,7 +16,7 @@ from pde_envs.optimal.uncertainty import drawn_ranges, has_random_start
 from pde_envs.optimal.yardstick import needs_draws
 from pde_envs.trajectory import Controller, episode_length
 from sb3_hjdqn.experiments.scoring.entrant import Entrant
-from sb3_hjdqn.experiments.scoring.episodes import Episode, check_boxes, play
+from sb3_hjdqn.experiments.scoring.episodes import Episode, check_boxes, play, step_limit
 from sb3_hjdqn.experiments.scoring.measures import Outcome, Score, cost_figures, range_figures
 from sb3_hjdqn.experiments.scoring.wrappers import refuse_changes
 
@@ -35,6 +35,7 @@ class ReferenceTrial(Entrant):
         self.pde = pde = self.env.unwrapped if isinstance(self.env.unwrapped, PDEEnv) else None
         self.draws = MOST_DRAWS if pde is None else _draws(pde, episode_length(self.env))
         self.few_draws = max(self.draws // 8, 1)  # where the ratio is only a guide
+        self.shortest_interval = step_limit(self.env) or 1  # in steps, between the points of a training curve
         self._costs: dict[tuple[str, int | None, int], float] = {}  # not the model's, which goes on learning
 
     @cached_property

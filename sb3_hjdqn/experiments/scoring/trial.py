@@ -27,6 +27,7 @@ class Trial(Entrant):
     """Scores against the optimum, which is each episode's own where the parameters change."""
 
     few_draws = 4  # where the ratio is only a guide
+    shortest_interval = 1  # in steps, between the points of a training curve
 
     def __init__(self, model: Any, env: gym.Env[Any, Any] | VecEnv, seed: int = EVALUATION_SEED) -> None:
         super().__init__(model, env, seed)

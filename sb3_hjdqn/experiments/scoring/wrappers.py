@@ -66,6 +66,7 @@ class FirstOfVector(gym.Env[Any, Any]):
             raise ValueError("scoring needs the environment in this process: pass one environment, or a DummyVecEnv")
         self._vector, self.env = vector, vector.unwrapped.envs[0]
         self.observation_space, self.action_space = vector.observation_space, vector.action_space
+        self.spec = self.env.spec
 
     @property
     def unwrapped(self) -> gym.Env[Any, Any]:

@@ -8,8 +8,8 @@ from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments import rivals
 from sb3_hjdqn.experiments.zoo import tuning
 
-ALGOS.update({"hjdqn": HJDQN, "hjdqn-published": PublishedHJDQN})
-ALGOS.update({"ddpg": rivals.DDPG, "td3": rivals.TD3, "sac": rivals.SAC})
+ALGOS.update({"hjdqn": HJDQN, "hjdqn-linear": HJDQN, "hjdqn-published": PublishedHJDQN})
+ALGOS.update({"ddpg": rivals.DDPG, "td3": rivals.TD3, "sac": rivals.SAC, "crossq": rivals.CrossQ})
 HYPERPARAMS_SAMPLER.update({"hjdqn": tuning.sample_hjdqn, "hjdqn-published": tuning.sample_published})
 HYPERPARAMS_CONVERTER.update({"hjdqn": tuning.convert_hjdqn, "hjdqn-published": tuning.convert_published})
 

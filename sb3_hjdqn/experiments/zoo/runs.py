@@ -11,10 +11,12 @@ from rl_zoo3.utils import create_test_env
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_hjdqn import HJDQN
 from sb3_hjdqn.experiments.report import report
 from sb3_hjdqn.experiments.scoring import CURVE_FILE, read_curve
 from sb3_hjdqn.experiments.zoo.algorithms import algorithm
 from sb3_hjdqn.experiments.zoo.normalisation import stacked_and_normalised, statistics_of
+from sb3_hjdqn.export import export_controller
 
 
 def import_gym_packages(modules: list[str], *folders: str) -> None:
@@ -69,6 +71,12 @@ class SavedRun:
         """Where `hjdqn train` ran, and so found its `gym_packages`."""
         return self.arguments.get("working_directory", "")
 
+    def load_model(self) -> BaseAlgorithm:
+        if not self.final_model.is_file():
+            raise FileNotFoundError(f"the run has no final model: {self.final_model} does not exist")
+        # A rival would allocate its whole replay buffer.
+        return algorithm(self.algo).load(self.final_model, device="cpu", buffer_size=1)
+
     def statistics(self, model_file: Path) -> Path | None:
         """The file of `VecNormalize` through which that model saw the environment."""
         path = statistics_of(model_file, self.settings_folder)
@@ -92,13 +100,9 @@ class SavedRun:
 def load_run(folder: Path) -> tuple[BaseAlgorithm, VecEnv, SavedRun]:
     """The final model, its environment, and the run's settings."""
     run = SavedRun.at(folder)
-    if not run.final_model.is_file():
-        raise FileNotFoundError(f"the run has no final model: {run.final_model} does not exist")
     import_gym_packages(run.gym_packages, run.working_directory, str(Path.cwd()))
     env_kwargs = {name: value for name, value in run.hyperparams["env_kwargs"].items() if name != "render_mode"}
-    env = run.test_env(run.final_model, should_render=False, env_kwargs=env_kwargs)
-    # A rival would allocate its whole replay buffer.
-    return algorithm(run.algo).load(run.final_model, device="cpu", buffer_size=1), env, run
+    return run.load_model(), run.test_env(run.final_model, should_render=False, env_kwargs=env_kwargs), run
 
 
 def report_run(folder: Path) -> dict[str, Any]:
@@ -106,3 +110,18 @@ def report_run(folder: Path) -> dict[str, Any]:
     curve = read_curve(folder / CURVE_FILE) if (folder / CURVE_FILE).is_file() else None
     title = f"{run.algo} on {run.env_id} ({folder.resolve().name})"
     return report(model, env, folder / "report", curve=curve, title=title)
+
+
+def export_run(folder: Path, path: Path) -> None:
+    """The final model with its `VecNormalize` statistics. It needs no environment, and so no DOLFINx."""
+    run = SavedRun.at(folder)
+    if not issubclass(algorithm(run.algo), HJDQN):
+        raise ValueError(f"only HJDQN's controllers can be exported, and {folder} is a run of {run.algo}")
+    for key in ("env_wrapper", "vec_env_wrapper", "frame_stack"):
+        if run.hyperparams.get(key) not in (None, [], 0, 1):
+            raise ValueError(
+                f"the run has the {key} {run.hyperparams[key]}, which the file would not hold: "
+                "call `model.export`, and apply that to the observations and actions yourself"
+            )
+    model: Any = run.load_model()
+    export_controller(model, path, vec_normalize=run.statistics(run.final_model))

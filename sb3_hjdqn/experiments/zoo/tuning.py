@@ -15,10 +15,10 @@ Convert = Callable[[dict[str, Any]], dict[str, Any]]  # those of a stored one
 
 
 def search_space(algo: str, hyperparams: dict[str, Any]) -> tuple[Sample, Convert]:
-    if algo not in HYPERPARAMS_SAMPLER:
-        raise ValueError(f"rl-zoo3 has no search space for {algo}")
     if hyperparams.get("scaling"):
         return partial(sample_rival, algo), convert_rival
+    if algo not in HYPERPARAMS_SAMPLER:
+        raise ValueError(f"rl-zoo3 has no search space for {algo}")
     return HYPERPARAMS_SAMPLER[algo], HYPERPARAMS_CONVERTER[algo]
 
 
@@ -54,21 +54,22 @@ def convert_published(sampled_params: dict[str, Any]) -> dict[str, Any]:
 
 
 def sample_rival(algo: str, trial: optuna.Trial, n_actions: int, *_: Any) -> dict[str, Any]:
-    """For DDPG, TD3 and SAC with `scaling`. The zoo's own spaces have no hold, and their τ and rates are too low."""
+    """For the rivals with `scaling`. The zoo's own spaces have no hold, and their τ and rates are too low."""
     trial.suggest_float("learning_rate", 5e-4, 4e-3, log=True)
-    trial.suggest_float("tau", 0.01, 0.15, log=True)
+    if algo != "crossq":  # which has no target networks
+        trial.suggest_float("tau", 0.01, 0.15, log=True)
     trial.suggest_float("one_minus_gamma", 0.002, 0.06, log=True)
     trial.suggest_int("hold", 2, 8, log=True)
     trial.suggest_categorical("width", [64, 128, 256])
     trial.suggest_categorical("activation", ["ReLU", "SiLU"])
-    if algo == "sac":
+    if algo in ("sac", "crossq"):
         trial.suggest_int("target_entropy", -5 * n_actions, -n_actions)
     else:
         trial.suggest_float("noise_std", 0.04, 0.3, log=True)
     if algo == "td3":
         trial.suggest_float("target_policy_noise", 0.005, 0.1, log=True)
     hyperparams = convert_rival(trial.params)
-    if algo != "sac":
+    if "noise_std" in hyperparams:
         sigma = np.full(n_actions, hyperparams.pop("noise_std"))
         hyperparams["action_noise"] = NormalActionNoise(0 * sigma, sigma)
     return hyperparams

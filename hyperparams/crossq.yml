@@ -1,0 +1,17 @@
+# For any PDE: where the tuning starts. Steps are the solver's, and gamma is per hold.
+default: &start
+  policy: MlpPolicy
+  n_timesteps: 20000
+  hold: 4
+  scaling: true
+  learning_rate_decay: true
+  env_wrapper: sb3_hjdqn.experiments.history.behind_sensors
+  buffer_size: 100000
+  learning_starts: 1000
+  train_freq: 4
+  gradient_steps: 2
+  batch_size: 128
+  learning_rate: 0.002
+  gamma: 0.97
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True, betas=(0.5, 0.999)))
+  ent_coef: auto_0.02
