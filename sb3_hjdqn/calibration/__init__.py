@@ -99,8 +99,7 @@ def calibrate(
         modes = modes.at_random(layout)
     earlier = 3 * len(sample) // 4
     unseen = missed_share(find_modes(sample[:earlier], starts, layout, features), sample[earlier:], layout)
-    # With as many actuators as modes, the modes cannot even show what the controls do.
-    is_local = layout.lattice is not None and (initialisation != "identified" or len(limits.low) >= features)
+    is_local = layout.lattice is not None and initialisation != "identified"
     if is_local:
         modes = cells.in_cells(modes, layout)
     observed = episodes

@@ -9,7 +9,8 @@ from sb3_hjdqn.calibration.regression import Array, Episode, held_out_errors, si
 from sb3_hjdqn.layout import Layout
 
 MOST_PATCHES = 20_000
-CLEARLY_BETTER = 0.5  # of a squared error
+BORNE_OUT = 0.05  # the share of the squared change in a step that a model may leave unexplained
+NONLINEAR = 0.9  # the share of a linear rule's error that a nonlinear one must get below
 
 
 def cell_basis(layout: Layout) -> sparse.csr_array:
@@ -35,23 +36,32 @@ def alike(values: Array, count: int) -> Array:
 
 
 def shared_rule_predicts_better(episodes: list[Episode], states: Array, modes: Modes, layout: Layout) -> bool:
-    """Whether one nonlinear rule on the patches foretells held-out steps clearly better than a linear model does.
+    """Whether held-out steps speak against the linear model, and for one rule from a patch to its cell's change.
+
+    A rule has far fewer unknowns, so it also wins under noise. Hence it must be accurate, or gain by being nonlinear.
 
     :param states: The linear model's, one for each step.
     """
     assert layout.lattice is not None
-    cells, neighbours = in_cells(modes, layout), layout.lattice.neighbours()
-    y, u, _, next_y = steps_of(
-        [each._replace(observations=cells.features(np.asarray(each.observations))) for each in episodes]
+    cells, neighbours, weights = in_cells(modes, layout), layout.lattice.neighbours(), size_weights(states)
+    sampled = [each._replace(observations=cells.features(np.asarray(each.observations))) for each in episodes]
+    y, u, _, next_y = steps_of(sampled)
+    whole, of_model = (
+        held_out_errors(inputs, next_y - y, weights).mean() for inputs in (with_ones(u[:, :0]), with_ones(states, u))
     )
-    y, changes = y.reshape(*u.shape, -1), (next_y - y).reshape(*u.shape, -1)
-    weights = size_weights(states)
-    of_linear_map = held_out_errors(with_ones(states, u), changes.reshape(len(u), -1), weights).mean()
-    rows = slice(None, None, 1 + u.size // MOST_PATCHES)
-    y_patches, u_patches = (
-        np.pad(each[rows], ((0, 0), (0, 1), (0, 0)))[:, neighbours].reshape(u[rows].size, -1)
-        for each in (y, u[..., None])
+    if of_model <= BORNE_OUT * whole:
+        return False
+    some, count = slice(None, None, 1 + u.size // MOST_PATCHES), len(neighbours)
+    patches = _patches(y[some], neighbours), _patches(u[some], neighbours)
+    changes = (next_y - y)[some].reshape(len(patches[0]), -1)
+    of_linear_rule, of_rule = (
+        held_out_errors(inputs, changes, weights[some].repeat(count)).mean()
+        for inputs in (with_ones(*patches), with_ones(*patches, bends(*patches)))
     )
-    inputs = with_ones(y_patches, u_patches, bends(y_patches, u_patches))
-    of_rule = held_out_errors(inputs, changes[rows].reshape(len(inputs), -1), weights[rows].repeat(u.shape[1])).mean()
-    return bool(of_rule < CLEARLY_BETTER * of_linear_map)
+    return bool(of_rule < min(of_model, max(BORNE_OUT * whole, NONLINEAR * of_linear_rule)))
+
+
+def _patches(values: Array, neighbours: Array) -> Array:
+    """A row for each step and actuator."""
+    by_cell = np.pad(values.reshape(len(values), len(neighbours), -1), ((0, 0), (0, 1), (0, 0)))
+    return by_cell[:, neighbours].reshape(len(values) * len(neighbours), -1)
