@@ -56,6 +56,20 @@ def test_a_short_run_of_an_example_controls_its_plant_and_writes_its_report(name
     assert Path("reports", name, "index.html").stat().st_size > 100_000
 
 
+@pytest.mark.dolfinx
+def test_the_uncertain_bar_shows_three_thermocouples_and_its_set_point_and_conducts_as_drawn(briefly):
+    """Left alone, a half wave about the air's temperature decays at the rate (k π²/L² + h P/A)/ρc."""
+    runpy.run_path(ROOT / "examples" / "uncertain_bar.py")
+    env = gym.make("UncertainBar-v0", initial_state=lambda x: 293 + 100 * np.cos(2 * np.pi * x[0]))
+    observation, info = env.reset(seed=0)
+    conductivity, set_point = info["parameters"].values()
+    assert env.unwrapped.parameter_ranges == {"conductivity": (30, 60), "set_point": (400, 700)}
+    assert observation.shape == (4,) and observation[3] == pytest.approx(set_point)
+    env.step([0, 0, 0])
+    rate = (100 / (env.unwrapped.state[0] - 293) - 1) / 10
+    assert rate == pytest.approx((conductivity * (2 * np.pi) ** 2 + 25 * 0.2 / 0.05**2) / 3.6e6, rel=1e-3)
+
+
 @pytest.mark.parametrize("briefly", [1500], indirect=True)
 def test_the_demo_prints_three_costs_and_draws_them(briefly, capsys):
     runpy.run_path(ROOT / "examples" / "demo.py", run_name="__main__")
@@ -106,7 +120,8 @@ def test_zermelos_boat_arrives_within_five_percent_of_the_least_time():
     )
 
 
-def test_the_controlgym_wrapper_keeps_the_packages_costs_and_trains_from_the_command(briefly):
+def test_the_controlgym_wrapper_keeps_the_packages_costs_and_trains_from_the_command(briefly, monkeypatch):
+    monkeypatch.setattr("sb3_hjdqn.experiments.scoring.reference_trial.MOST_DRAWS", 1)
     example = runpy.run_path(ROOT / "examples" / "controlgym_pdes.py")
     env = gym.make("CG-Linear-v0")
     controller, (observation, _), total = example["PackageLQR"](env), env.reset(seed=3), 0
