@@ -1,34 +1,30 @@
-"""Algorithm 10 with the published settings, beside the default: `python benchmarks/published.py`."""
+"""Algorithm 10 under the conditions of the author's own runs: `python benchmarks/published.py`."""
 
 import gymnasium as gym
 from harness import ENVIRONMENTS, arguments, run_all, table
 
-from sb3_hjdqn import HJDQN, PublishedHJDQN
+from pde_envs import rollout
+from sb3_hjdqn import PublishedHJDQN
 from sb3_hjdqn.experiments import CostRatioCallback
 
-PUBLISHED = {"PDE-Lin1D-v0": {"lipschitz_constant": 10, "tau": 1e-5, "sigma": 1.0}}
+SETTINGS = {"PDE-Lin1D-v0": {"lipschitz_constant": 10, "tau": 1e-6, "sigma": 1.0, "first_draw": "uniform"}}
+CONDITIONS = {"PDE-Lin1D-v0": {"bounds": 1000}, "AllenCahn-v0": {"horizon": 2}}
+CHECKPOINTS = 2222  # steps apart, as in the thesis's tables
 
 
-def train(env_id, algorithm, seed):
-    env = gym.make(env_id)
-    if algorithm == "published":
-        model = PublishedHJDQN("PDECnnPolicy", env, seed=seed, **PUBLISHED.get(env_id, {}))
-    else:
-        model = HJDQN("PDECnnPolicy", env, seed=seed)
-    callback = CostRatioCallback(gym.make(env_id))
-    model.learn(callback=callback)
-    return callback.curve
+def train(env_id, seed):
+    env, eval_env = (gym.make(env_id, **CONDITIONS.get(env_id, {})) for _ in range(2))
+    callback = CostRatioCallback(eval_env, CHECKPOINTS)
+    PublishedHJDQN("PDECnnPolicy", env, seed=seed, **SETTINGS.get(env_id, {})).learn(callback=callback)
+    return {"uncontrolled": rollout(None, eval_env).cost, "curve": callback.curve}
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=1, envs=ENVIRONMENTS, algorithms=["published", "default"])
-    jobs = [(env, name, seed) for env in options.envs for name in options.algorithms for seed in range(options.seeds)]
-    columns = ["cost_ratio", "state_norm", "relative_state_error"]
+    options = arguments(__doc__, seeds=1, envs=ENVIRONMENTS)
+    jobs = [(env, seed) for env in options.envs for seed in range(options.seeds)]
     rows = []
-    for job, curve in run_all(train, jobs, "published", options).items():
-        cells = [f"{curve[-1][name]:.3f} ({min(point[name] for point in curve):.3f})" for name in columns]
-        rows.append([*job, *cells, f"{curve[-1]['optimal_state_norm']:.2f}", f"{curve[-1]['seconds']:.0f}"])
-    table(
-        ["Problem", "Algorithm", "Seed", *(f"{name}: final (lowest)" for name in columns), "Optimum's norm", "Seconds"],
-        rows,
-    )
+    for job, run in run_all(train, jobs, "published", options).items():
+        last, lowest = run["curve"][-1], min(point["cost"] for point in run["curve"])
+        figures = run["uncontrolled"], last["cost"], lowest, last["cost_ratio"], last["cpu_seconds"]
+        rows.append([*job, *(f"{figure:.4g}" for figure in figures)])
+    table(["Problem", "Seed", "J without control", "Final J", "Lowest J", "Cost ratio", "CPU seconds"], rows)

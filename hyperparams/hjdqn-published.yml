@@ -10,5 +10,6 @@ default: &published
 PDE-Lin1D-v0:
   <<: *published
   lipschitz_constant: 10
-  tau: 0.00001
+  tau: 0.000001
   sigma: 1.0
+  first_draw: uniform

@@ -99,11 +99,12 @@ class Controller(nn.Module):
         features = q_net.encoder.forward(memory.states if rule.gradient_at == "previous" else states)
         controls = control_step(q_net, features, memory.controls, reach, rule.stop_at_peak)[0]
 
-        def with_first_controls() -> th.Tensor:
-            first = q_net.resting_control if rule.first_control == "zero" else self.argmax(states)
+        def starting_at(first: th.Tensor) -> th.Tensor:
             return th.where(memory.steps[:, None] > 0, controls, first)
 
-        return branch(memory.steps.min(), lambda: controls, with_first_controls)
+        if rule.first_control == "zero":
+            return starting_at(q_net.resting_control)
+        return branch(memory.steps.min(), lambda: controls, lambda: starting_at(self.argmax(states)))
 
     def argmax(self, states: th.Tensor) -> th.Tensor:
         return best_control(self.q_net, self.q_net.encoder(states))

@@ -33,7 +33,7 @@ def export_controller(
 
     def step(observation: th.Tensor, memory: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         controls, *states, steps = memory.split(widths, dim=1)
-        before = Memory(controls, states[0] if has_states else blank.states, steps[:, 0].long())
+        before = Memory(controls, states[0] if has_states else blank.states, steps.long()[:, 0])
         seen = observation if statistics is None else _normalised(observation, statistics)
         action, after = controller.forward(seen.reshape(len(seen), -1), before, policy.reach)
         next_memory = th.cat([after.controls, *([after.states] if has_states else []), steps + 1], dim=1)

@@ -1,83 +1,24 @@
-"""Algorithm 10 of the thesis, with its networks: settings of the one update, and no code path of their own."""
+"""Algorithm 10 of the thesis: settings of the one update. Where its text is silent, they follow the author's code."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.noise import NormalActionNoise
+from numpy.typing import NDArray
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
-from torch import nn
-from torch.nn import functional
 
 from sb3_hjdqn.hjdqn import HJDQN
 from sb3_hjdqn.networks.observer import Observer
+from sb3_hjdqn.networks.published import ConcatenatingNetwork, TwoChannelNetwork
 from sb3_hjdqn.networks.q_network import QNetwork
 from sb3_hjdqn.policies import HJDQNPolicy
-from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_number
+from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_choice, check_number
 
 ADAM = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {}}
-
-
-def _dense(*widths: int) -> nn.Sequential:
-    layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
-    return nn.Sequential(*layers, nn.Linear(widths[-1], 1))
-
-
-class ConcatenatingNetwork(QNetwork):
-    """Table 5: the state and the control, side by side, into an MLP."""
-
-    def __init__(self, action_space: spaces.Box, observation_size: int, net_arch: list[int]) -> None:
-        super().__init__(action_space)
-        self.dense = _dense(observation_size + len(self.low), *net_arch)
-
-    def forward(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
-        return self.dense(th.cat([features, control], dim=1))
-
-
-class TwoChannelNetwork(QNetwork):
-    """Tables 6 (1D) and 9 (2D): the state and the actuator field `Σ u_i 1_i` as the two channels of an image."""
-
-    profiles: th.Tensor
-
-    def __init__(self, action_space: spaces.Box, grid_shape: tuple[int, ...], profiles: Any) -> None:
-        super().__init__(action_space)
-        self.register_buffer("profiles", th.tensor(profiles, dtype=th.float32).contiguous())
-        self._image_shape = (1, *grid_shape)[-2:]  # a 1D grid is an image of one row
-        if len(grid_shape) == 1:
-            blocks, widths = [(nn.Conv2d(2, 4, (1, 3), stride=(1, 2)), nn.MaxPool2d((1, 2)))], (128, 64)
-        else:
-            blocks, widths = [(nn.Conv2d(2, 6, 6), nn.MaxPool2d(2)), (nn.Conv2d(6, 16, 5), nn.MaxPool2d(2))], (120, 84)
-        layers = [module for conv, pool in blocks for module in (conv, nn.BatchNorm2d(conv.out_channels), pool)]
-        self.first = blocks[0][0]
-        # ReLU and max-pooling commute, and pooling first leaves it less to do.
-        self.rest = nn.Sequential(*layers[1:3], nn.ReLU(), *layers[3:], nn.ReLU(), nn.Flatten()).eval()
-        try:
-            self.dense = _dense(self.rest(self.first(th.zeros(1, 2, *self._image_shape))).shape[1], *widths)
-        except RuntimeError as error:
-            raise ValueError(f"a grid of shape {grid_shape} is too small for the published network") from error
-
-    def forward(self, features: th.Tensor, control: th.Tensor) -> th.Tensor:
-        # The first convolution is linear, so it can be applied to each profile once. That spares ∇uQ the way
-        # back through it, which is the slowest part of an update.
-        kernels, images = self.first.weight.split(1, dim=1), (-1, 1, *self._image_shape)
-        of_state = functional.conv2d(features.view(images), kernels[0], self.first.bias, self.first.stride)
-        of_profiles = functional.conv2d(self.profiles.view(images), kernels[1], None, self.first.stride)
-        maps = th.addmm(of_state.flatten(1), control, of_profiles.flatten(1)).view_as(of_state)
-        return self.dense(self.rest(maps))
-
-    @contextmanager
-    def learning(self) -> Iterator[None]:
-        try:
-            self.train()
-            yield
-        finally:
-            self.eval()
 
 
 class PublishedMlpPolicy(HJDQNPolicy):
@@ -87,8 +28,9 @@ class PublishedMlpPolicy(HJDQNPolicy):
         return ConcatenatingNetwork(self.action_space, self.observation_size, self.settings["net_arch"])
 
 
-class PublishedCnnPolicy(HJDQNPolicy):
+class TwoChannelPolicy(HJDQNPolicy):
     options: ClassVar[dict[str, Any]] = ADAM
+    running_statistics: ClassVar[bool] = False
 
     def make_q_net(self, observer: Observer) -> QNetwork:
         shape, profiles = self.geometry.get("grid_shape"), self.geometry.get("actuator_profiles")
@@ -97,17 +39,45 @@ class PublishedCnnPolicy(HJDQNPolicy):
                 "the published convolutional networks need an observation on a 1D or 2D `grid_shape`, "
                 "and `actuator_profiles`: use MlpPolicy"
             )
-        return TwoChannelNetwork(self.action_space, tuple(shape), profiles)
+        return TwoChannelNetwork(self.action_space, tuple(shape), profiles, self.running_statistics)
+
+
+class PublishedCnnPolicy(TwoChannelPolicy):
+    """The policy in the model files of releases up to 0.4.0."""
+
+    running_statistics = True
+
+
+class PublishedNoise(ActionNoise):
+    """N(0, σ²) in the action's own units, after a draw of its own for an episode's first control."""
+
+    def __init__(self, space: spaces.Box, sigma: float, first_draw: str | None) -> None:
+        self.low, self.high, self.sigma, self.first_draw = space.low.ravel(), space.high.ravel(), sigma, first_draw
+        self.reset()
+
+    def reset(self) -> None:
+        self.next_draw = self.first_draw
+
+    def __call__(self) -> NDArray[Any]:
+        draw, self.next_draw = self.next_draw, None
+        if draw == "uniform":
+            noise = np.random.uniform(self.low, self.high) - np.clip(0, self.low, self.high)
+        else:
+            noise = np.random.normal(0, 1 if draw == "normal" else self.sigma, self.low.shape)
+        return noise / np.maximum((self.high - self.low) / 2, 1e-30)  # as in SB3, 1 is half the action range
 
 
 class PublishedHJDQN(HJDQN):
     """Algorithm 10. The defaults are the published settings of the 2D and Allen-Cahn problems.
 
     :param sigma: The standard deviation of the exploration noise, in the action's own units.
+    :param first_draw: A training episode's first control is standard "normal", or "uniform" within the bounds.
+        With None, it is the noise alone.
+    :param first_update: The step at which updates begin. Until then, the untrained Q steers.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "PDECnnPolicy": PublishedCnnPolicy,
+        "PDECnnPolicy": TwoChannelPolicy,
         "MlpPolicy": PublishedMlpPolicy,
     }
     SETTINGS: ClassVar[dict[str, Any]] = {
@@ -119,22 +89,41 @@ class PublishedHJDQN(HJDQN):
         "gamma": 0.99999,
         "hold": 1,
         "learning_starts": 0,
-        "train_freq": 1,
-        "gradient_steps": 1,
+        "train_freq": 50,
+        "gradient_steps": -1,
         "control_step": ControlStep(stop_at_peak=False, gradient_at="previous", first_control="zero"),
         "update": Update(residual=0, loss="squared", origin_prior=0, value_cap=None, resume_search=False),
         "exploration": Exploration(least_reach=0),
     }
+    # For model files that lack them.
+    first_draw: str | None = None
+    first_update = 0
 
     def __init__(
-        self, policy: str | type[HJDQNPolicy], env: GymEnv | str | None, *, sigma: float = 0.1, **settings: Any
+        self,
+        policy: str | type[HJDQNPolicy],
+        env: GymEnv | str | None,
+        *,
+        sigma: float = 0.1,
+        first_draw: Literal["normal", "uniform"] | None = "normal",
+        first_update: int = 400,
+        **settings: Any,
     ) -> None:
+        if settings.get("_init_setup_model", True):  # otherwise `load` is at work
+            self.first_draw, self.first_update = first_draw, first_update
         self.sigma = None if "action_noise" in settings else sigma
         super().__init__(policy, env, **self.SETTINGS | settings)
 
     def _setup_model(self) -> None:
+        check_choice("first_draw", self.first_draw, "normal", "uniform", None)
+        check_number("first_update", self.first_update, whole=True)
         if self.sigma is not None:
             check_number("sigma", self.sigma)
-            half_range = (self.action_space.high - self.action_space.low).ravel() / 2
-            self.action_noise = NormalActionNoise(0 * half_range, self.sigma / np.maximum(half_range, 1e-30))
+            self.action_noise = PublishedNoise(self.action_space, self.sigma, self.first_draw)
         super()._setup_model()
+
+    def train(self, gradient_steps: int, batch_size: int = 512) -> None:
+        """BatchNorm uses the batch's statistics in every pass: for ∇uQ and in the target too."""
+        if not 0 < self._experience < self.first_update:
+            with self.policy.q_net.learning(), self.policy.q_net_target.learning():
+                super().train(gradient_steps, batch_size)

@@ -42,7 +42,7 @@ def metrics(folder):
 
 @pytest.mark.parametrize("algo", ["hjdqn", "hjdqn-linear", "hjdqn-published", "ddpg", "td3", "sac", "crossq"])
 def test_each_algorithm_trains_from_its_packaged_file_and_is_reported_as_it_was_trained(algo, capsys):
-    hjdqn(f"train --algo {algo} --env PDE-Lin1D-v0 -n 60 {SHORT} -params learning_starts:40 batch_size:16")
+    hjdqn(f"train --algo {algo} --env PDE-Lin1D-v0 -n 60 {SHORT} -params learning_starts:40 batch_size:16 train_freq:4")
     assert str(Path(__file__).parents[1] / "hyperparams" / f"{algo}.yml") in capsys.readouterr().out
     folder = Path(f"logs/{algo}/PDE-Lin1D-v0_1")
     curve, found = read_curve(folder / "cost_ratio.csv"), metrics(folder)
@@ -59,7 +59,7 @@ def test_hjdqn_trains_on_an_environment_that_is_no_pde():
 
 
 def test_the_published_settings_differ_by_problem():
-    for env_id, expected in [("PDE-Lin1D-v0", (10, 1e-5, 1)), ("AllenCahn-v0", (5, 1e-3, 0.1))]:
+    for env_id, expected in [("PDE-Lin1D-v0", (10, 1e-6, 1)), ("AllenCahn-v0", (5, 1e-3, 0.1))]:
         hjdqn(f"train --algo hjdqn-published --env {env_id} -n 1 {SHORT}")
         model = PublishedHJDQN.load(f"logs/hjdqn-published/{env_id}_1/{env_id}")
         assert (model.lipschitz_constant, model.tau, model.sigma, model.batch_size) == (*expected, 512)

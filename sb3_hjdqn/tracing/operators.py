@@ -172,7 +172,7 @@ def _only_axis(indices: Sequence[Tensor | None]) -> tuple[int, Tensor]:
     return given[0]
 
 
-# Convolutions and pooling, with the gradients in their inputs
+# Convolutions, pooling and normalisation, with the gradients in their inputs
 
 
 def convolve(g: "Graph", out: Tensor, x: Tensor, kernel: Tensor, bias: Any, *settings: Any) -> str:
@@ -200,6 +200,24 @@ def pool(g: "Graph", out: Any, x: Tensor, kernel: Any, strides: Any = (), pads: 
 def pool_back(g: "Graph", out: Tensor, slopes: Any, x: Tensor, *settings: Any) -> str:
     zeros, indices = x.new_zeros(x.numel()), settings[-1]
     return g.label(zeros.index_add(0, indices.flatten(), slopes.flatten()).view_as(x))
+
+
+def standardise(g: "Graph", out: Any, x: Tensor, gain: Tensor, bias: Tensor, *settings: Any) -> Sequence[str]:
+    """Each channel of each image. Also its mean, and the reciprocal of its spread."""
+    _, channels, _, groups, eps = settings
+    if groups != channels:
+        raise NotImplementedError("cannot export this network: it normalises groups of channels")
+    mean = x.mean((2, 3), keepdim=True)
+    shrink = ((x - mean).square().mean((2, 3), keepdim=True) + eps).rsqrt()
+    result = (x - mean) * shrink * gain[:, None, None] + bias[:, None, None]
+    return [g.label(each) for each in (result, mean.flatten(1), shrink.flatten(1))]
+
+
+def standardise_back(g: "Graph", out: Any, slopes: Tensor, x: Tensor, *saved: Any) -> Any:
+    mean, shrink, gain = (each[..., None, None] for each in saved[:3])
+    standard = (x - mean) * shrink
+    slopes = slopes - slopes.mean((2, 3), keepdim=True) - standard * (slopes * standard).mean((2, 3), keepdim=True)
+    return g.label(slopes * (shrink * gain)), None, None
 
 
 SAME_NAME = ("abs", "div", "erf", "exp", "log", "neg", "pow", "reciprocal", "relu", "sigmoid", "sign", "sqrt", "tanh")
@@ -250,6 +268,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "index_put": put_at,
     "convolution": convolve,
     "convolution_backward": convolve_back,
+    "native_group_norm": standardise,
+    "native_group_norm_backward": standardise_back,
     "max_pool2d_with_indices": pool,
     "max_pool2d_with_indices_backward": pool_back,
 }

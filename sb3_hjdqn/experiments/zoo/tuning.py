@@ -44,7 +44,7 @@ def sample_published(
     """Spans the thesis's own grid (its Table 4)."""
     trial.suggest_float("lipschitz_constant", 5, 10)
     trial.suggest_float("learning_rate", 1e-4, 1e-2, log=True)
-    trial.suggest_float("tau", 1e-5, 1e-3, log=True)
+    trial.suggest_float("tau", 1e-6, 1e-3, log=True)
     trial.suggest_float("sigma", 0.1, 1, log=True)
     return convert_published(trial.params)
 
