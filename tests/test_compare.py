@@ -12,11 +12,12 @@ import psutil
 import pytest
 from distributed import Client
 
-from sb3_hjdqn.experiments.cli import main
+from sb3_hjdqn.experiments.cli import _parser, main
 from sb3_hjdqn.experiments.comparison import dispatch
 from sb3_hjdqn.experiments.comparison.dispatch import local_cluster
+from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
 from sb3_hjdqn.experiments.comparison.page import COLUMNS, write_results
-from sb3_hjdqn.experiments.comparison.plan import Run, make_env
+from sb3_hjdqn.experiments.comparison.plan import Run, make_env, plan
 from sb3_hjdqn.experiments.comparison.summary import Summary
 from sb3_hjdqn.experiments.scoring import Trial
 
@@ -63,8 +64,9 @@ def test_a_failed_run_is_reported_and_a_second_command_repeats_only_what_it_must
 
     assert compare(f"--algos td3 hjdqn --seeds 1 {SHORT}") == 0
     assert "1 of them already finished" in capsys.readouterr().out and rows()[1] == finished
-    assert compare(f"--algos hjdqn --seeds 1 {SHORT} -n 20") == 0
-    assert [row["steps"] for row in rows()] == ["20"]
+    assert compare(f"--algos hjdqn --seeds 1 {SHORT}") == 0 and rows() == [finished]
+    (shorter,) = plan(_parser().parse_args(f"compare --algos hjdqn --seeds 1 {SHORT} -n 20".split()))
+    assert shorter.hyperparams["n_timesteps"] == 20 and shorter.stored_result(Path("out")) is None
 
     stored = Path("out", finished["folder"], "result.json")
     for content, message in [(stored.read_text()[:-9], "is damaged"), ('{"format_version": 99}', "has format version")]:
@@ -206,3 +208,14 @@ def test_a_result_of_format_1_is_found_under_its_digest_and_tabulated():
     write_results([run], [run.stored_result(Path("out"))], Path("out"))
     assert float(rows()[0]["cost_ratio"]) == pytest.approx(1.595108) and rows()[0]["ratio_version"] == "1"
     assert "An earlier release scored 1 of these runs" in Path("out/index.html").read_text()
+
+
+def test_a_result_of_format_2_that_names_no_reference_is_against_the_optimum():
+    content = (Path(__file__).parent / "data" / "result_v2.json").read_text()
+    run, folder = Run(**json.loads(content)["settings"]), Path("out/runs/hjdqn/PDE-Lin1D-v0_seed0_209c5565c0")
+    folder.mkdir(parents=True)
+    (folder / "result.json").write_text(content)
+    assert "No optimum" not in write_results([run], [run.stored_result(Path("out"))], Path("out"))
+    (row,) = rows()
+    assert float(row["cost_ratio"]) == pytest.approx(2.8684, abs=1e-4) and row["reference_cost"] == row["optimal_cost"]
+    assert fingerprint(make_env(run.env, {}, run.env_kwargs)) == run.problem

@@ -13,7 +13,7 @@ from pages import pictures
 from pde_envs import PDEEnv, SolverError, rollout
 from pde_envs.optimal import ControlSequence, optimum
 from sb3_hjdqn import HJDQN, PublishedHJDQN
-from sb3_hjdqn.experiments import CostRatioCallback, report, score
+from sb3_hjdqn.experiments import CostRatioCallback, figures, report, score
 from sb3_hjdqn.experiments.report.q_function import q_slices
 from sb3_hjdqn.experiments.report.rate_limit import rate_limited_cost
 from sb3_hjdqn.experiments.scoring import Trial, read_curve
@@ -41,8 +41,7 @@ def test_the_report_holds_the_metrics_and_every_figure_in_one_file(trained, env,
     assert len(images) == 7 and "<script>" not in page and f"{metrics['cost_ratio']:.4f}" in page
 
 
-def test_the_state_norms_are_those_of_the_thesis():
-    """Its Table 12 shows 64.03 for the uncontrolled state."""
+def test_the_state_norms_are_integrals_over_the_nodal_values():
     result = score(NO_CONTROL, gym.make("AllenCahn-v0"))
     assert (result.state_norm, result.optimal_state_norm) == pytest.approx((64.03, 15.06), abs=0.005)
     env = gym.make("PDE-Lin1D-v0", horizon=0.3)
@@ -136,6 +135,15 @@ def test_a_stored_curve_keeps_its_figures_and_says_which_ratio_it_has(env, tmp_p
     (tmp_path / "later.csv").write_text("steps,cost_ratio,relative_state_error,format_version\n1,1,0,3\n")
     with pytest.raises(ValueError, match="version 3, newer than 2"):
         read_curve(tmp_path / "later.csv")
+
+
+def test_a_curve_of_format_2_opens_whole_and_is_drawn():
+    with (DATA / "cost_ratio_v2.csv").open() as file:
+        rows = [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+    curve = read_curve(DATA / "cost_ratio_v2.csv")
+    assert [point | {"format_version": 2} for point in curve] == rows
+    drawn = figures.training(curve).axes[1].lines[0].get_ydata()
+    assert drawn.tolist() == [row["relative_state_error"] for row in rows]
 
 
 def test_report_is_the_function_whatever_is_imported_first():

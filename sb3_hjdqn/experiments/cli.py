@@ -85,12 +85,13 @@ def _export(folder: Path, path: Path | None) -> int:
 
 
 def _report(folder: Path) -> int:
+    from sb3_hjdqn.experiments.scoring.measures import caveat
     from sb3_hjdqn.experiments.zoo.runs import report_run
 
     metrics = report_run(folder)
     against = metrics["reference"] if metrics["no_optimum"] else "optimal"
-    if metrics["no_optimum"]:
-        print(f"No optimum can be computed, because {metrics['no_optimum']}.")
+    if told := caveat(metrics["no_optimum"], metrics["reference"]):
+        print(told)
     print(f"cost {metrics['cost']:.6g}, {against} {metrics['reference_cost']:.6g}, ratio {metrics['cost_ratio']:.4f}")
     if metrics["episodes"]:
         median, worst = metrics["median_cost_ratio"], metrics["worst_cost_ratio"]

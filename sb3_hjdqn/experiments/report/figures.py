@@ -238,6 +238,7 @@ def across_range(episodes: list[dict[str, Any]], corners: list[dict[str, Any]]) 
     names = [name for name in episodes[0]["parameters"] if len({each["parameters"][name] for each in episodes}) > 1]
     figure, axes = _grid(len(names))
     worst = max([*episodes, *corners], key=lambda each: each["cost_ratio"])
+    is_wide = worst["cost_ratio"] > 10 and all(each["cost_ratio"] > 0 for each in episodes)
     groups: dict[str, Any] = {
         "Drawn": (episodes, {"color": "tab:orange"}),
         "Corners": (corners, {"color": "tab:blue", "marker": "s"}),
@@ -250,7 +251,7 @@ def across_range(episodes: list[dict[str, Any]], corners: list[dict[str, Any]]) 
                 panel.scatter(x, ratios, label=group, **style)
                 panel.plot(lost := x[ratios == np.inf], 0 * lost + 0.97, "kx", transform=panel.get_xaxis_transform())
         panel.axhline(1, **LINES["Optimal"])
-        panel.set(xlabel=name, ylabel="cost ratio")
+        panel.set(xlabel=name, ylabel="cost ratio", yscale="log" if is_wide else "linear")
     axes[0].legend()
     return figure
 

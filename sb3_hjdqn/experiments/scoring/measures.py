@@ -20,7 +20,7 @@ class Score:
     over `draws` episodes, and `cost_ratio_error` is the ratio's standard error. `full_state_cost` is J* for sensors
     that show the whole state exactly.
 
-    The state errors are the thesis's: `∫ |y*(t) − y(t)|₂ dt` over the nodal values, and that over `∫ |y*(t)|₂ dt`.
+    The state errors are `∫ |y*(t) − y(t)|₂ dt` over the nodal values, and that over `∫ |y*(t)|₂ dt`.
     They are those of the first episode. An episode in which the state blew up has infinite cost and errors.
 
     Where no optimum can be computed, `no_optimum` says why, and every figure that needs one is None. `cost_ratio` is
