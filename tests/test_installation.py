@@ -32,6 +32,8 @@ sys.modules.update(dict.fromkeys(["dolfinx", "ufl", "basix", "mpi4py"]))
 from sb3_hjdqn.experiments.cli import main
 assert main("train --env AllenCahn-v0 -n 20 --env-kwargs horizon:0.2".split()) == 0
 assert main("report logs/hjdqn/AllenCahn-v0_1".split()) == 0
+import gymnasium
+assert gymnasium.make("KuramotoSivashinsky-v0", length=100, sensors=36).reset(seed=0)[0].shape == (36,)
 sys.stderr = sys.stdout
 assert main("train --env-kwargs cells:50".split()) == 1
 """
