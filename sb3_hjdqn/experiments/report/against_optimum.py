@@ -5,6 +5,7 @@ from typing import Any
 
 from pde_envs import Trajectory
 from pde_envs.optimal.uncertainty import drawn_ranges
+from pde_envs.optimal.yardstick import needs_draws
 from sb3_hjdqn.experiments.report import figures
 from sb3_hjdqn.experiments.report.figures import Contents
 from sb3_hjdqn.experiments.report.q_function import hold_of, q_slices
@@ -59,14 +60,18 @@ def _one_problem(trial: Trial, few_draws: int, overall: Score | None = None) -> 
         if operators.cell_type == "interval" and name != "Uncontrolled" and horizons > 1:
             long_runs[name] = run
 
-    longer: dict[int, float] = {}
-    if horizons > 1:
-        longer[4] = trial.score(4 * steps, few_draws, first=learned).cost_ratio
-        keep("Optimal", trial.yardstick(4 * steps, learned).run(seed))
-        longer[2] = trial.score(2 * steps, few_draws, first=learned.first(2 * steps)).cost_ratio
     keep("Learned", learned)
+    longer: dict[int, float] = {}
+    ready = [learned]
     del learned
-    result = overall or trial.score(first=runs["Learned"], with_uncontrolled=True)
+    if horizons > 1:  # the shorter runs are the first steps of the longest
+        ready += [trial.run(4 * steps, draw=draw) for draw in range(1, few_draws if needs_draws(trial.pde) else 1)]
+        longer[4] = trial.score(4 * steps, few_draws, ready=ready).cost_ratio
+        keep("Optimal", trial.yardstick(4 * steps, ready[0]).run(seed))
+        ready = [run.first(2 * steps) for run in ready]
+        longer[2] = trial.score(2 * steps, few_draws, ready=ready).cost_ratio
+        ready = [run.first(steps) for run in ready]
+    result = overall or trial.score(ready=ready, with_uncontrolled=True)
     yardstick = trial.yardstick(steps, runs["Learned"])
     keep("Uncontrolled", yardstick.uncontrolled(seed, horizons * steps))
     runs = {"Uncontrolled": runs["Uncontrolled"], "Optimal": yardstick.run(seed), "Learned": runs["Learned"]}
@@ -86,7 +91,7 @@ def _one_problem(trial: Trial, few_draws: int, overall: Score | None = None) -> 
     if horizons > 1:
         drawn["continued"] = figures.norms_and_costs(series, dt, [n * steps * dt for n in (1, 2, 4)])
     if long_runs:
-        drawn["continued_states"] = figures.states(long_runs)
+        drawn["continued_states"] = figures.states({name: long_runs[name] for name in ("Optimal", "Learned")})
     if yardstick.is_riccati and (slices := q_slices(trial, runs["Optimal"])):
         drawn["q"] = figures.q_function(slices)
     details = {

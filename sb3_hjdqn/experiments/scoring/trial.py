@@ -1,6 +1,6 @@
 """A model's episodes, beside those of the best controller."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from copy import copy
 from statistics import fmean
 from typing import Any
@@ -65,11 +65,11 @@ class Trial(Entrant):
         draws: int | None = None,
         *,
         controlled: bool = True,
-        first: Trajectory | None = None,
+        ready: Sequence[Trajectory] = (),
         with_uncontrolled: bool = False,
     ) -> Score:
         """
-        :param first: The first episode, if it has been run already.
+        :param ready: The first episodes, if they have been run already.
         :param with_uncontrolled: Also find the cost of no control.
         """
         steps = steps or self.steps
@@ -77,7 +77,7 @@ class Trial(Entrant):
         blindness, parameters, idle = [], [], []
         for count in self._counts(draws):
             for draw in range(len(outcomes), count):
-                run = first if first is not None and not draw else self.run(steps, controlled=controlled, draw=draw)
+                run = ready[draw] if draw < len(ready) else self.run(steps, controlled=controlled, draw=draw)
                 yardstick = self.yardstick(steps, run)
                 charge = yardstick.charge(run)  # first, because it may lead to a better optimum
                 best = yardstick.run(self.seed_of(draw))
