@@ -25,6 +25,7 @@ BENCHMARKS = {
         defaults={"length": 22, "actuators": None},
         packaged=[{}, {"actuators": 8}, {"length": 100}, {"length": 500}],
     ),
+    "Cylinder-v0": Benchmark("cylinder", defaults={}, packaged=[{}]),
 }
 
 _user_problems: dict[str, dict[str, Any]] = {}

@@ -60,18 +60,11 @@ class Scheme:
             return self._solutions(state, control, k)[-1]
         return np.ascontiguousarray(self._solutions(state.T, control.T, k)[-1].T)
 
-    def adjoint(self, state: Array, control: Array, k: int, following: Array, costate: Array) -> tuple[Array, Array]:
-        """The gradients of `cost + costate·following` with respect to the state and to the control.
+    def pull_back(self, state: Array, control: Array, k: int, following: Array, costate: Array) -> tuple[Array, Array]:
+        """The gradients of `costate·following` with respect to the state and to the control.
 
         :param following: The state to which the step leads.
         """
-        dt = self.operators.dt
-        by_state, by_control = self.pull_back(state, control, k, following, costate)
-        state_share, control_share = self.operators.cost.gradient(state, control, k * dt)
-        return by_state + dt * state_share, by_control + dt * control_share
-
-    def pull_back(self, state: Array, control: Array, k: int, following: Array, costate: Array) -> tuple[Array, Array]:
-        """The gradients of `costate·following` alone."""
         dt, order = self.operators.dt, self.operators.order
         solutions = [following] * len(self._ends)
         if len(solutions) > 1 and not self._euler.is_linear:

@@ -21,7 +21,7 @@ LEAD = 1 / (2 * GAMMA**2)
 # A step that fails is tried again with its substeps multiplied by each of these.
 REFINEMENTS = (1, 2, 4)
 # How far a first stage may lie off the straight line through its substep, as a share of the field's largest value.
-LARGEST_BEND = 0.005
+LARGEST_BEND = 0.002
 
 
 class SemiImplicit:
