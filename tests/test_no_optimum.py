@@ -19,7 +19,7 @@ from sb3_hjdqn import HJDQN
 from sb3_hjdqn.experiments import CostRatioCallback, report, score
 from sb3_hjdqn.experiments.cli import main
 from sb3_hjdqn.experiments.comparison.fingerprint import fingerprint
-from sb3_hjdqn.experiments.scoring import episodes, read_curve
+from sb3_hjdqn.experiments.scoring import episodes, read_curve, trial_for
 
 
 def ring(**options):
@@ -159,3 +159,12 @@ def test_the_comparison_and_the_report_take_any_environment_with_box_spaces(tmp_
         f"no control {float(row['reference_cost']):.6g}, ratio {float(row['cost_ratio']):.4f}"
         in capsys.readouterr().out
     )
+
+
+def test_the_cylinder_is_scored_against_no_control_with_the_drag_of_its_info():
+    env, jets = gym.make("Cylinder-v0"), ControlSequence(np.full((1, 1), 0.005))
+    trial = trial_for(jets, env, seed=0)
+    assert "too large" in trial.no_optimum and list(trial.controllers) == ["no control", "the model"]
+    env.reset(seed=0)
+    drag = [env.step(jets.controls[0])[4]["drag"] for _ in range(2)]
+    assert trial.episode("the model", steps=2).outputs["drag"] == pytest.approx(drag)
