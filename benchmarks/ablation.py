@@ -34,6 +34,8 @@ VARIANTS = {
     "no MLP in the head": {"policy_kwargs": {"net_arch": []}},
     "random initialisation": {"policy_kwargs": {"initialisation": "random"}},
     "hybrid initialisation": {"policy_kwargs": {"initialisation": "hybrid"}},
+    "k-means initialisation": {"policy_kwargs": {"initialisation": "kmeans"}},
+    "mutual-information initialisation": {"policy_kwargs": {"initialisation": "mutual_information"}},
     "value iteration": {"update": {"method": "value_iteration"}},
     "policy iteration": {"update": {"method": "policy_iteration"}},
     "Bellman residual": {"update": {"residual": 1}, "tau": 1},

@@ -24,6 +24,7 @@ from sb3_hjdqn.control import Controller, Memory
 from sb3_hjdqn.lattice import FEWEST_ACTUATORS
 from sb3_hjdqn.layout import Field, Layout, grid_points, layout_if_stated, stated_layout, with_lattice
 from sb3_hjdqn.networks.encoders import CONVOLUTION, ConvolutionalEncoder, DenseEncoder
+from sb3_hjdqn.networks.initialisation import FROM_DATA
 from sb3_hjdqn.networks.local import LocalNetwork
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.networks.q_network import QNetwork, QuadraticNetwork, ScaledNetwork
@@ -290,7 +291,7 @@ class MlpPolicy(CalibratedPolicy):
         "activation_fn": nn.SiLU,
         "outputs": 32,
     }
-    initialisations = ("identified", "pca", "hybrid", "random")
+    initialisations = ("identified", "pca", "random", *FROM_DATA)
     q_net: SquaresNetwork
 
     def make_q_net(self, observer: Observer) -> QNetwork:
@@ -309,9 +310,9 @@ class MlpPolicy(CalibratedPolicy):
 
     def adopt(self, scales: Scales, hold: int) -> None:
         super().adopt(scales, hold)
-        if self.settings["initialisation"] == "hybrid":
+        if rule := FROM_DATA.get(self.settings["initialisation"]):
             with th.no_grad():
-                self.q_net.orthogonalise(th.tensor(scales.examples, dtype=th.float32, device=self.device))
+                self.q_net.initialise(rule, th.tensor(scales.examples, dtype=th.float32, device=self.device))
             self.update_target(1)
 
     def resampling(self) -> dict[str, NDArray[Any]]:

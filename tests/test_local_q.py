@@ -62,7 +62,7 @@ def cost(act, env, seed=0):
 
 @pytest.fixture(scope="module")
 def learned():
-    return HJDQN("PDECnnPolicy", Cells(16), seed=0).learn(2000)
+    return HJDQN("PDECnnPolicy", Cells(16), seed=0).learn(2600)
 
 
 @pytest.mark.parametrize("shape", [(16,), (5, 4)])

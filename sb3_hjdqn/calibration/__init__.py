@@ -121,6 +121,7 @@ def calibrate(
     span = start.span if start else (limits.high - limits.low) / 2 if span is None else span
     may_turn_local &= layout.lattice is not None and not is_local and steps >= FEWEST_TO_IDENTIFY
     if may_turn_local and cells.shared_rule_predicts_better(observed, steps_of(episodes)[0], modes, layout):
+        span = np.minimum(cells.WIDER_SPAN * span, (limits.high - limits.low) / 2)
         return calibrate(observed, layout, limits, features=features, initialisation="pca", span=span)
 
     states, controls, rewards, _ = steps_of(episodes)
@@ -136,11 +137,11 @@ def calibrate(
     if is_local:
         span, sizes = cells.alike(span, len(span)), cells.alike(sizes, len(span))
     units = np.r_[span, state_units(sizes, initialisation)]
-    examples = np.hstack([controls, states])[:: 1 + len(states) // 512]
+    examples = np.column_stack([controls, states, rewards])[:: 1 + len(states) // 512]
     too_few = not is_local and missed_share(modes, sample, layout) > LARGEST_MISS
     return Calibration(
         episode_steps=length,
-        hold=find_hold(episodes, pace_origin[len(span) :]),
+        hold=max(find_hold(episodes, pace_origin[len(span) :]), cells.SHORTEST_HOLD * is_local),
         span=span,
         farthest=FARTHEST * max(np.linalg.norm(first_states, axis=1).max(), float(np.linalg.norm(sizes))),
         model=found and found.model,

@@ -26,7 +26,7 @@ class Scales(NamedTuple):
     kalman: Kalman | None
     origin: Array  # of the control and then the state
     units: Array  # of the same
-    examples: Array  # rows of the same
+    examples: Array  # rows of the same, each followed by its reward
     best_reward: float  # a step; 0 unless the rewards have an offset
     reward_size: float
     constant_reward: bool

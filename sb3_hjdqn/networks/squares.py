@@ -1,5 +1,6 @@
 """The default Q-network."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch as th
@@ -57,11 +58,13 @@ class SquaresNetwork(ScaledNetwork):
         slopes = self._to_controls(th.cat([f, slopes], dim=1) if signals else f)
         return self._value(f), slopes * (self.input_scale[: len(self.low)] * (-2 * VALUE_SCALE))
 
-    def orthogonalise(self, examples: th.Tensor) -> None:
-        """Give the hidden layers orthonormal weights, scaled to signals of size 1 on these controls and features."""
-        signal = self.inputs(examples[:, len(self.low) :], examples[:, : len(self.low)])
+    def initialise(self, rule: Callable[[th.Tensor, th.Tensor, int], th.Tensor], examples: th.Tensor) -> None:
+        """Give the hidden layers a rule's weights, scaled to signals of size 1 on the examples of `Scales`."""
+        controls, features, rewards = examples.tensor_split([len(self.low), -1], dim=1)
+        signal = self.inputs(features, controls)
+        rewards = rewards.repeat_interleave(len(signal) // len(rewards))  # a local Q has a row for each patch
         for weights in [self.first[:, self.widths[0] :], *self._layers[:-1]] if self._layers else []:
-            weights.copy_(nn.init.orthogonal_(th.empty(weights.shape)))
+            weights.copy_(rule(signal, rewards, weights.shape[1]))
             weights /= (signal @ weights).square().mean().sqrt().clamp_min(1e-6)
             signal = self.activation(signal @ weights)
 
