@@ -1,9 +1,11 @@
 """Algorithm 10 under the conditions of the author's own runs: `python benchmarks/published.py`."""
 
-import gymnasium as gym
+from dataclasses import replace
+
 from harness import ENVIRONMENTS, arguments, run_all, table
 
-from pde_envs import rollout
+from pde_envs import PDEEnv, problems, rollout
+from pde_envs.registration import STANDARD_PROBLEMS
 from sb3_hjdqn import PublishedHJDQN
 from sb3_hjdqn.experiments import CostRatioCallback
 
@@ -13,7 +15,8 @@ CHECKPOINTS = 2222  # steps apart, as in the thesis's tables
 
 
 def train(env_id, seed):
-    env, eval_env = (gym.make(env_id, **CONDITIONS.get(env_id, {})) for _ in range(2))
+    problem = replace(getattr(problems, STANDARD_PROBLEMS[env_id]), **CONDITIONS.get(env_id, {}))
+    env, eval_env = PDEEnv(problem), PDEEnv(problem)
     callback = CostRatioCallback(eval_env, CHECKPOINTS)
     PublishedHJDQN("PDECnnPolicy", env, seed=seed, **SETTINGS.get(env_id, {})).learn(callback=callback)
     return {"uncontrolled": rollout(None, eval_env).cost, "curve": callback.curve}
