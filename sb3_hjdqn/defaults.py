@@ -76,9 +76,9 @@ def leaves_something_to_learn(calibration: Calibration, remaining: int, n_envs: 
     return modes_hold and has_time and calibration.gap >= max(SMALLEST_GAP, patience / steps)
 
 
-def may_turn_local(steps: int, remaining: int) -> bool:
-    """A local Q starts from nothing, so it needs at least half of a run."""
-    return FEWEST_TO_TURN_LOCAL <= steps <= remaining
+def may_turn_local(steps: int, of_this_run: int, remaining: int) -> bool:
+    """A local Q starts from nothing, so it needs half of a run, or a series of short runs that has just begun."""
+    return steps >= FEWEST_TO_TURN_LOCAL and (steps <= remaining or of_this_run < steps <= 2 * FEWEST_STEPS)
 
 
 def cosine_decay(progress_remaining: float) -> float:

@@ -356,6 +356,7 @@ class HJDQN(CollectingAlgorithm):
             self._vec_normalize_env,
             np.array([self.action_space.low, self.action_space.high], float),
         )
+        of_this_run = self.num_timesteps - self._num_timesteps_at_start
         found = calibrate(
             buffer.episodes(hold, normaliser) or buffer.episodes(buffer.longest_hold, normaliser),
             policy.layout,
@@ -364,7 +365,8 @@ class HJDQN(CollectingAlgorithm):
             gamma=None if "gamma" in self.from_data else self.gamma,
             initialisation=str(self._initialisation),
             span=previous.span,
-            may_turn_local=self._warm_up_is_over() or defaults.may_turn_local(buffer.steps_added, remaining),
+            may_turn_local=self._warm_up_is_over()
+            or defaults.may_turn_local(buffer.steps_added, of_this_run, remaining),
         )
         if previous.given_up_at:
             found = replace(found, given_up_at=previous.given_up_at, is_doubtful=previous.is_doubtful)
@@ -462,7 +464,7 @@ class HJDQN(CollectingAlgorithm):
         is_same = both_spaces == (self.observation_space, self.action_space) and has_same_points(
             self.geometry, geometry
         )
-        if isinstance(self.policy, PDECnnPolicy) and self.policy.observer.is_local and not is_same:
+        if isinstance(self.policy, PDECnnPolicy) and self.policy.layout.lattice is not None and not is_same:
             check_spaces(*both_spaces)
             self._check_dt(env)
             self._move_to(self.policy.moved_to(*both_spaces, geometry), env.num_envs)  # type: ignore[arg-type]

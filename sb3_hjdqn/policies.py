@@ -388,6 +388,11 @@ class PDECnnPolicy(MlpPolicy):
         self, observation_space: spaces.Box, action_space: spaces.Box, geometry: dict[str, Any]
     ) -> "PDECnnPolicy":
         """This local Q on a ring of another length, or on another mesh."""
+        if not self.observer.is_local:
+            raise ValueError(
+                "the environment has other points or actuators than the model was trained on. Only a local Q can "
+                "move: to get one on any plant, train with policy_kwargs={'initialisation': 'pca'}"
+            )
         arguments = self._get_constructor_parameters()
         arguments.update(observation_space=observation_space, action_space=action_space, geometry=geometry)
         moved = type(self)(**arguments)

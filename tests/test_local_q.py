@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -9,6 +12,8 @@ from sb3_hjdqn import HJDQN
 from sb3_hjdqn.export import export_controller
 from sb3_hjdqn.lattice import find_lattice
 from sb3_hjdqn.networks.q_network import QNetwork
+
+DATA = Path(__file__).parent / "data"
 
 
 class Cells(gym.Env):
@@ -159,6 +164,20 @@ def test_a_domain_with_edges_keeps_its_length():
 def test_a_linear_plant_whose_coefficients_vary_keeps_its_linear_model():
     model = HJDQN("PDECnnPolicy", Cells(16, reaction=lambda y, x: 0.1 * np.sin(x**2) * y), seed=0).learn(800)
     assert model.uses_start and not model.policy.observer.is_local and model.batch_size == 256
+    with pytest.raises(ValueError, match="Only a local Q can move"):
+        model.set_env(Cells(32))
+
+
+def test_a_series_of_short_runs_turns_local_too():
+    model = HJDQN("PDECnnPolicy", Cells(16), seed=0)
+    assert [model.learn(400).policy.observer.is_local for _ in range(2)] == [False, True]
+
+
+def test_a_local_q_of_format_4_acts_as_when_it_was_saved():
+    expected = json.loads((DATA / "local_v4.json").read_text())
+    model = HJDQN.load(DATA / "local_v4.zip", Cells(4, 5, periodic=(True, False)))
+    assert model.q_values(np.sin(np.arange(80)), np.cos(np.arange(20))) == pytest.approx(expected["q_value"], rel=1e-4)
+    np.testing.assert_allclose(model.predict(np.sin(np.arange(80)))[0], expected["controls"], atol=0.02)
 
 
 @pytest.mark.parametrize("seed", range(5))
