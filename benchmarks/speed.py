@@ -10,10 +10,12 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pandas as pd
 from dolfinx_peer import DolfinxStepper
 from harness import ENVIRONMENTS, arguments, table
@@ -85,6 +87,22 @@ def predict(options):
         yield env_id, "TD3", *seconds(*calls, calls=1000)
 
 
+def exported(options):
+    """A step of the ONNX file: of the identified start, and of a Q whose MLP has learned."""
+    threads = onnxruntime.SessionOptions()
+    threads.intra_op_num_threads = 1
+    for env_id, start in product(ENVIRONMENTS, ("identified", "pca")):
+        model = HJDQN("PDECnnPolicy", env_id, learning_starts=800, seed=0, policy_kwargs={"initialisation": start})
+        with tempfile.TemporaryDirectory() as folder:
+            model.learn(400 if start == "identified" else 1000).export(path := Path(folder, "controller.onnx"))
+            session = onnxruntime.InferenceSession(path, threads)
+        peer, observation = TD3("MlpPolicy", env_id, buffer_size=1), gym.make(env_id).reset()[0]
+        inputs = {"observation": observation[None], "memory": np.zeros((1, session.get_inputs()[1].shape[1]), "f")}
+        inputs["memory"] = session.run(None, inputs)[1]
+        calls = partial(session.run, None, inputs), partial(peer.predict, observation, deterministic=True)
+        yield f"{env_id}, {'start' if model.uses_start else 'learned'}", "TD3's predict", *seconds(*calls, calls=500)
+
+
 def step(options):
     for env_id, name in STANDARD_PROBLEMS.items():
         env, peer = gym.make(env_id), DolfinxStepper(getattr(problems, name))
@@ -147,7 +165,7 @@ def in_units(value):
     return f"{value / size:.3g} {unit}"
 
 
-PARTS = {part.__name__: part for part in (to_good_ratio, learn, update, predict, step, vector_step, start)}
+PARTS = {part.__name__: part for part in (to_good_ratio, learn, update, predict, exported, step, vector_step, start)}
 
 if __name__ == "__main__":
     comparison = Path(__file__).parent / "results" / "comparison" / "results.csv"

@@ -53,7 +53,7 @@ def _statistics(model: "HJDQN", given: VecNormalize | str | Path | None) -> VecN
     if not isinstance(statistics, VecNormalize | None):
         raise ValueError(f"vec_normalize must be a VecNormalize or its file, not a {type(statistics).__name__}")
     if statistics is None or not statistics.norm_obs:
-        if getattr(model, "learned_normalised", False):
+        if model.learned_normalised:
             raise ValueError(
                 "the model learned from normalised observations, and its file does not hold their statistics: "
                 'pass them, as in `export(path, vec_normalize="vecnormalize.pkl")`'

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,13 +22,14 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_pkl, load_from_zip_file, save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import ConstantSchedule, update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_hjdqn import defaults, formats, storage
 from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.calibration import Calibration, Limits, calibrate
 from sb3_hjdqn.collecting import CollectingAlgorithm, Stopped
 from sb3_hjdqn.explorer import Explorer, Plan
+from sb3_hjdqn.export import export_controller
 from sb3_hjdqn.geometry import check_same_geometry, has_same_points, read_dt, read_geometry
 from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
 from sb3_hjdqn.settings import ControlStep, Exploration, Update
@@ -72,6 +74,7 @@ class HJDQN(CollectingAlgorithm):
     control_step: ControlStep
     update: Update
     exploration: Exploration
+    learned_normalised = False  # whether a `VecNormalize` changed its observations; an export then needs that one
 
     def __init__(
         self,
@@ -200,6 +203,7 @@ class HJDQN(CollectingAlgorithm):
         # Without the open holds, a half-finished episode cannot go on.
         if self._actor is None or self._last_obs is None or reset_num_timesteps:
             self._actor, self._last_obs = None, None
+        self.learned_normalised = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         budget = total_timesteps
         total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
         if self._actor is None:
@@ -538,6 +542,10 @@ class HJDQN(CollectingAlgorithm):
             model.set_env(env)
             model.set_random_seed(model.seed)
         return model
+
+    def export(self, path: storage.File, vec_normalize: VecNormalize | str | Path | None = None) -> None:
+        """Write the whole controller as one ONNX file, with the model's own `VecNormalize` unless one is given."""
+        export_controller(self, path, vec_normalize)
 
     def save_replay_buffer(self, path: storage.File) -> None:
         with storage.writing(path, "pkl") as stream:
