@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import gymnasium as gym
@@ -26,7 +25,7 @@ from pde_envs import PDEEnv, problems
 from pde_envs.optimal import optimum
 from pde_envs.registration import STANDARD_PROBLEMS
 from pde_envs.vector import PDEVecEnv
-from sb3_hjdqn import HJDQN
+from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments import report
 
 TEN_TIMES_THE_NODES = dict(zip(ENVIRONMENTS, (2000, 103, 2000), strict=True))  # in cells per side
@@ -87,20 +86,36 @@ def predict(options):
         yield env_id, "TD3", *seconds(*calls, calls=1000)
 
 
+def controllers():
+    """One of each kind, trained just long enough to have its final form."""
+    model_free = {"learning_starts": 300, "seed": 0, "policy_kwargs": {"initialisation": "pca"}}
+    for env_id in ENVIRONMENTS:
+        yield f"{env_id}, identified", HJDQN("PDECnnPolicy", env_id, learning_starts=800, seed=0).learn(400)
+        yield f"{env_id}, learned", HJDQN("PDECnnPolicy", env_id, **model_free).learn(400)
+    sensors = gym.make("PDE-Lin1D-v0", sensors=[-0.5, 0, 0.5], measurement_noise=0.1)
+    model = HJDQN("PDECnnPolicy", sensors, learning_starts=1000, seed=0).learn(1000)
+    model.policy.q_net.layers[-1].data.normal_(std=1e-3)  # as after Q-learning: an MLP that is zero costs nothing
+    assert model.policy.observer.has_memory
+    yield "three sensors, learned", model
+    ring = gym.make("KuramotoSivashinsky-v0", length=100)
+    yield "36 actuators, local Q", HJDQN("PDECnnPolicy", ring, **model_free).learn(400)
+    for env_id in ENVIRONMENTS[:2]:
+        yield f"{env_id}, published", PublishedHJDQN("PDECnnPolicy", env_id, seed=0)
+
+
 def exported(options):
-    """A step of the ONNX file: of the identified start, and of a Q whose MLP has learned."""
+    """A step of the ONNX file."""
     threads = onnxruntime.SessionOptions()
     threads.intra_op_num_threads = 1
-    for env_id, start in product(ENVIRONMENTS, ("identified", "pca")):
-        model = HJDQN("PDECnnPolicy", env_id, learning_starts=800, seed=0, policy_kwargs={"initialisation": start})
+    for name, model in controllers():
         with tempfile.TemporaryDirectory() as folder:
-            model.learn(400 if start == "identified" else 1000).export(path := Path(folder, "controller.onnx"))
+            model.export(path := Path(folder, "controller.onnx"))
             session = onnxruntime.InferenceSession(path, threads)
-        peer, observation = TD3("MlpPolicy", env_id, buffer_size=1), gym.make(env_id).reset()[0]
-        inputs = {"observation": observation[None], "memory": np.zeros((1, session.get_inputs()[1].shape[1]), "f")}
+        peer, observations = TD3("MlpPolicy", model.env, buffer_size=1), model.env.reset()
+        inputs = {"observation": observations, "memory": np.zeros((1, session.get_inputs()[1].shape[1]), "f")}
         inputs["memory"] = session.run(None, inputs)[1]
-        calls = partial(session.run, None, inputs), partial(peer.predict, observation, deterministic=True)
-        yield f"{env_id}, {'start' if model.uses_start else 'learned'}", "TD3's predict", *seconds(*calls, calls=500)
+        calls = partial(session.run, None, inputs), partial(peer.predict, observations[0], deterministic=True)
+        yield name, "TD3's predict", *seconds(*calls, calls=500)
 
 
 def step(options):

@@ -62,9 +62,8 @@ def best_control(q_net: QNetwork, features: th.Tensor) -> th.Tensor:
 
     control = features.new_zeros(features.shape[0], 1) + q_net.resting_control
     value = q_net.forward(features, control)
-    return repeat(control, value, th.zeros_like(value) + size / 4, th.zeros_like(size), step=climb, as_long_as=goes_on)[
-        0
-    ]
+    reach, count = th.zeros_like(value) + size / 4, th.zeros_like(size)
+    return repeat(control, value, reach, count, step=climb, as_long_as=goes_on)[0]
 
 
 class Memory(NamedTuple):

@@ -16,6 +16,7 @@ from pde_envs import rollout
 from sb3_hjdqn import HJDQN, PublishedHJDQN
 
 DATA = Path(__file__).parent / "data"
+SOON = {"first_update": 0, "batch_size": 16, "seed": 0}
 
 EPISODES = """
 import json, sys
@@ -60,7 +61,7 @@ def around(centre, size=1.0):
 
 def test_an_episode_without_pytorch_costs_what_it_does_under_predict(trained, q_learned, env, tmp_path):
     models = [trained, q_learned, HJDQN("QuadraticPolicy", env, seed=0).learn(400)]
-    models += [PublishedHJDQN(policy, env, **QUICK).learn(110) for policy in ("PDECnnPolicy", "MlpPolicy")]
+    models += [PublishedHJDQN(policy, env, **SOON).learn(50) for policy in ("PDECnnPolicy", "MlpPolicy")]
     paths = [tmp_path / f"{number}.onnx" for number in range(len(models))]
     for model, path in zip(models, paths, strict=True):
         model.export(path)
@@ -92,7 +93,7 @@ def test_each_control_step_is_exported_with_its_rate_limit(q_learned, env, rule,
 
 def test_the_published_network_exports_in_two_dimensions(tmp_path):
     env = gym.make("PDE-Lin2D-v0")
-    model = PublishedHJDQN("PDECnnPolicy", env, **QUICK).learn(101)
+    model = PublishedHJDQN("PDECnnPolicy", env, train_freq=4, **SOON).learn(4)
     assert_acts_as_predict(model, exported(model, tmp_path), around(env.reset()[0]))
 
 

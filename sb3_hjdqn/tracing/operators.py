@@ -73,7 +73,7 @@ def product(g: "Graph", out: Tensor, bias: Any, x: Tensor, weights: Tensor, alph
     operands: list[Any] = [x, weights]
     if before.op_type in ("Mul", "Div") and matrix is not None:
         scale = g.array(before.input[1])
-        if scale is not None and scale.shape == matrix.shape[:1] and g.shapes[before.input[0]] == x.shape:
+        if scale is not None and scale.shape == matrix.shape[:1] and g.shapes.get(before.input[0]) == x.shape:
             scale = scale[:, None]
             operands = [before.input[0], matrix * scale if before.op_type == "Mul" else matrix / scale]
     return g.node("Gemm", *operands, *([] if bias is None else [bias]), alpha=float(alpha))
