@@ -13,6 +13,7 @@ from sb3_hjdqn.collecting import Step
 from sb3_hjdqn.control import Memory
 from sb3_hjdqn.holding import Holds
 from sb3_hjdqn.policies import HJDQNPolicy
+from sb3_hjdqn.probation import Record
 from sb3_hjdqn.settings import Exploration
 from sb3_hjdqn.volume import Volume
 
@@ -41,7 +42,7 @@ class Explorer:
     ) -> None:
         self.policy, self.buffer, self.exploration = policy, buffer, exploration
         self._low, self._high = policy.action_space.low.ravel(), policy.action_space.high.ravel()
-        self._volume = Volume()
+        self._volume, self.results = Volume(), Record(n_envs)
         self._start_episodes(n_envs)
         self.follow(plan)
 
@@ -90,6 +91,8 @@ class Explorer:
         buffer, self._warm_up = self.buffer, self._warm_up - len(self.steps)
         self.steps += 1
         self._volume.note_rewards(step.rewards)
+        if self.plan.identifying:
+            self.results.add(step.rewards, self.steps, step.ended)
         for env in self.holds.due.nonzero()[0]:
             if self._origins[env] is None:
                 self._origins[env] = step.observations[env].astype(np.float32)
@@ -120,6 +123,7 @@ class Explorer:
             filtered = None if self.buffer.filter_mark is None else np.array([self._origin_states[env]] * 2)
             reward = worst_reward * float(np.sum(self.plan.gamma ** np.arange(hold)))
             self.buffer.store(Transition(origin, self.controls[env], reward, hold, origin, False, True, filtered))
+        self.results.abandon()
         self._start_episodes(len(self.steps))
 
     def _memory(self) -> Memory:

@@ -24,7 +24,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import ConstantSchedule, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hjdqn import defaults, formats, storage
+from sb3_hjdqn import defaults, formats, probation, storage
 from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.calibration import Calibration, Limits, calibrate
 from sb3_hjdqn.collecting import CollectingAlgorithm, Stopped
@@ -74,137 +74,8 @@ class HJDQN(CollectingAlgorithm):
     control_step: ControlStep
     update: Update
     exploration: Exploration
-    learned_normalised = False  # whether a `VecNormalize` changed its observations; an export then needs that one
-
-    def __init__(
-        self,
-        policy: str | type[HJDQNPolicy],
-        env: GymEnv | str | None,
-        learning_rate: float | Schedule | None = None,
-        buffer_size: int | None = None,
-        learning_starts: int | None = None,
-        batch_size: int | None = None,
-        tau: float = 0.12,
-        gamma: float | None = None,
-        train_freq: int | tuple[int, str] = 4,
-        gradient_steps: int | None = None,
-        action_noise: ActionNoise | None = None,
-        replay_buffer_class: type[HeldReplayBuffer] | None = None,
-        replay_buffer_kwargs: dict[str, Any] | None = None,
-        *,
-        lipschitz_constant: float | None = None,
-        dt: float | None = None,
-        hold: int | None = None,
-        learning_rate_decay: bool | None = None,
-        control_step: ControlStep | dict[str, Any] | None = None,
-        update: Update | dict[str, Any] | None = None,
-        exploration: Exploration | dict[str, Any] | None = None,
-        policy_kwargs: dict[str, Any] | None = None,
-        device: th.device | str = "auto",
-        _init_setup_model: bool = True,
-        **sb3_options: Any,
-    ) -> None:
-        check_sb3_options(sb3_options)
-        if env is not None:
-            env = maybe_make_env(env, sb3_options.get("verbose", 0))
-            check_spaces(env.observation_space, env.action_space)
-        elif _init_setup_model:
-            raise ValueError("HJDQN needs an environment; only `load` works without one")
-        given = {
-            "hold": hold,
-            "gamma": gamma,
-            "learning_starts": learning_starts,
-            "lipschitz_constant": lipschitz_constant,
-            "batch_size": batch_size,
-            "learning_rate": learning_rate,
-        }
-        self.from_data = [name for name, value in given.items() if value is None]
-        super().__init__(
-            policy,
-            env,  # type: ignore[arg-type]
-            defaults.LEARNING_RATE if learning_rate is None else learning_rate,
-            buffer_size=buffer_size,  # type: ignore[arg-type]
-            learning_starts=learning_starts or 0,
-            batch_size=defaults.BATCH_SIZE if batch_size is None else batch_size,
-            tau=tau,
-            gamma=1.0 if gamma is None else gamma,
-            train_freq=train_freq,
-            gradient_steps=gradient_steps,  # type: ignore[arg-type]
-            action_noise=action_noise,
-            replay_buffer_class=replay_buffer_class or HeldReplayBuffer,
-            replay_buffer_kwargs=dict(replay_buffer_kwargs or {}),
-            policy_kwargs=dict(policy_kwargs or {}),
-            device=device,
-            support_multi_env=True,
-            sde_support=False,
-            **sb3_options,
-        )
-        if not issubclass(self.policy_class, HJDQNPolicy):
-            raise ValueError(f"policy must be one of {list(self.policy_aliases)} or an HJDQNPolicy, not {policy!r}")
-        if device == "auto" and self.policy_class.is_small:
-            self.device = th.device("cpu")
-        self.format_version = formats.MODEL_VERSION
-        self.lipschitz_constant, self.dt = lipschitz_constant, dt
-        self.hold = 1 if hold is None else hold
-        self.learning_rate_decay = learning_rate_decay
-        # As given, or as `load` restores them. `_setup_model` turns them into their classes.
-        vars(self).update(control_step=control_step, update=update, exploration=exploration)
-        self.env_dt = None if self.env is None else read_dt(self.env)
-        self.geometry = {} if self.env is None else read_geometry(self.env)
-        self._episodic = False  # whether any episode has terminated
-        self.calibration = Calibration()
-        self.uses_start = False  # whether Q is the identified start; what was learned then waits in the target network
-        self._trial_share = 0.0  # of the present run's steps
-        if _init_setup_model:
-            self._setup_model()
-
-    def _setup_model(self) -> None:
-        """Runs after `load` too, whose keyword arguments may have replaced any setting."""
-        formats.upgrade_model(vars(self))
-        if self.buffer_size is None:
-            self.buffer_size = defaults.buffer_size(spaces.flatdim(self.observation_space))
-        check_arguments(self)
-        self.control_step, self.update = ControlStep.of(self.control_step), Update.of(self.update)
-        self.exploration, self.calibration = Exploration.of(self.exploration), Calibration.of(self.calibration)
-        self.dt = float(self.dt or self.env_dt or 1)
-        self.policy_kwargs = self.policy_class.resolve(self.policy_kwargs)  # type: ignore[attr-defined]
-
-        # As in SB3, whose own method cannot pass the policy anything but `policy_kwargs`.
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
-        self._convert_train_freq()
-        both_spaces = self.observation_space, self.action_space
-        self.replay_buffer = self.replay_buffer or self._new_buffer()
-        acting: dict[str, Any] = {"reach": self.dt * (self.lipschitz_constant or 0), "control_step": self.control_step}
-        policy = self.policy_class(
-            *both_spaces, self.lr_schedule, **acting, geometry=self.geometry, **self.policy_kwargs
-        )
-        self.policy = policy.to(self.device)  # type: ignore[assignment]
-        if self.lipschitz_constant is None or not self._experience:
-            self._take_settings()
-
-    def _new_buffer(self) -> HeldReplayBuffer:
-        options: dict[str, Any] = {"device": self.device, "n_envs": self.n_envs} | self.replay_buffer_kwargs
-        return self.replay_buffer_class(self.buffer_size, self.observation_space, self.action_space, **options)  # type: ignore[misc, return-value]
-
-    def learn(
-        self,
-        total_timesteps: int = defaults.TOTAL_TIMESTEPS,
-        callback: MaybeCallback = None,
-        log_interval: int | None = 4,
-        tb_log_name: str = "HJDQN",
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        if self.env is None:
-            raise ValueError("learn needs an environment: use `HJDQN.load(path, env)` or `set_env`")
-        if self.uses_start and self.calibration.is_final:
-            self._use_start(False)
-        # Without the open holds, a half-finished episode cannot go on.
-        if self._actor is None or self._last_obs is None or reset_num_timesteps:
-            self._actor, self._last_obs = None, None
         self.learned_normalised = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
-        budget = total_timesteps
+        budget, self._predecessor = total_timesteps, None
         total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
         if self._actor is None:
             self._explore()
@@ -227,7 +98,8 @@ class HJDQN(CollectingAlgorithm):
         while (remaining := self._total_timesteps - self.num_timesteps) > 2 * self._trial_steps(budget) * self.n_envs:
             self._trial_share = 2 * self._trial_steps(budget) * self.n_envs / self._total_timesteps
             collected = self._collect(self.train_freq, callback, log_interval)  # type: ignore[arg-type]
-            if self._calibration_is_due(remaining - collected):
+            self._end_probation()
+            if self._calibration_is_due(remaining - collected - self._steps_for_probation()):
                 self._calibrate(remaining - collected)
             if self.calibration.is_final and self._experience >= self.learning_starts and self.replay_buffer.fitted:
                 self.train(defaults.updates(self.gradient_steps, collected), self.batch_size)
@@ -337,6 +209,8 @@ class HJDQN(CollectingAlgorithm):
             found = replace(found, is_final=defaults.leaves_something_to_learn(found, remaining, self.n_envs))
             if found.is_final and found.is_refuted and remaining > 0:  # at a run's end, the start is all there is
                 found = replace(found, model=None, hold=1, given_up_at=found.steps, is_final=False)
+        proven = self._proven_record() if found.model is not None and not found.is_final and remaining > 0 else None
+        self._predecessor = (previous, proven) if proven else None
         self._adopt(found)
         if (
             identified
@@ -349,6 +223,29 @@ class HJDQN(CollectingAlgorithm):
         if remaining > 0 and identified:
             self._reset()
         if remaining > 0 or self._actor is not None:
+            self._explore()
+
+    def _proven_record(self) -> probation.Record | None:
+        """That of the linear model in use, if it has run long enough and can be put back."""
+        if self._identifies and self.uses_start and self.calibration.scales and isinstance(self._actor, Explorer):
+            return self._actor.results if self._actor.results.is_proven else None
+        return None
+
+    def _steps_for_probation(self) -> int:
+        """The last fit of a filter comes an episode early, so that it is tested too."""
+        steps = (self.calibration.episode_steps + 2 * self.train_freq.frequency) * self.n_envs  # type: ignore[union-attr]
+        is_cheap = steps <= probation.LARGEST_SHARE * self.replay_buffer.steps_added
+        return steps if is_cheap and self.policy.observer.has_memory and self._proven_record() else 0
+
+    def _end_probation(self) -> None:
+        """After a new model's first episode, go back to the one before if that was clearly better."""
+        if self._predecessor is None or not isinstance(self._actor, Explorer) or not self._actor.results.episodes:
+            return
+        (calibration, record), self._predecessor = self._predecessor, None
+        if record.clearly_beats(self._actor.results):
+            self._adopt(replace(calibration, steps=self.calibration.steps))
+            self._actor = None
+            self._reset()
             self._explore()
 
     def _fit_calibration(self, remaining: int) -> Calibration:
@@ -563,7 +460,7 @@ class HJDQN(CollectingAlgorithm):
         self.replay_buffer, buffer.device, self._actor = buffer, self.device, None
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trial_share"]
+        return [*super()._excluded_save_params(), "_trial_share", "_predecessor"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

@@ -11,8 +11,8 @@ from sb3_hjdqn.calibration.kalman import Kalman, fit_kalman
 from sb3_hjdqn.calibration.linear_model import LinearModel
 from sb3_hjdqn.calibration.regression import Array, Episode, regress, size_weights, steps_of, with_ones
 
-GOOD_MISFIT = 0.01
-CLEARLY_BETTER = 0.7  # the share of a misfit that a larger model must get below
+GOOD_MISFIT, BAD_MISFIT = 0.01, 0.05
+CLEARLY_BETTER, FAR_BETTER = 0.7, 0.2  # the share of a misfit that a larger model must get below
 
 
 class Identified(NamedTuple):
@@ -28,9 +28,11 @@ def identify(episodes: list[Episode]) -> Identified:
     if without > 0.05 and with_past < 0.3 * without:
         return _with_filter(episodes)
     plain = _with_cost(*_dynamics(episodes), None, episodes)
-    if without > 0.02 and with_past < 1.25 * without and plain.misfit > GOOD_MISFIT:
+    # A past that adds nothing to the features may still show the cost, or only mimic one that is not quadratic.
+    least_misfit, share = (GOOD_MISFIT, CLEARLY_BETTER) if with_past < 1.25 * without else (BAD_MISFIT, FAR_BETTER)
+    if without > 0.02 and plain.misfit > least_misfit:
         filtered = _with_filter(episodes)
-        if filtered.misfit < CLEARLY_BETTER * plain.misfit:
+        if filtered.misfit < share * plain.misfit:
             return filtered
     return plain
 
