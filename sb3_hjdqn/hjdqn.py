@@ -74,6 +74,136 @@ class HJDQN(CollectingAlgorithm):
     control_step: ControlStep
     update: Update
     exploration: Exploration
+    learned_normalised = False  # whether a `VecNormalize` changed its observations; an export then needs that one
+    _predecessor: tuple[Calibration, probation.Record] | None = None  # while a new linear model is on probation
+
+    def __init__(
+        self,
+        policy: str | type[HJDQNPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule | None = None,
+        buffer_size: int | None = None,
+        learning_starts: int | None = None,
+        batch_size: int | None = None,
+        tau: float = 0.12,
+        gamma: float | None = None,
+        train_freq: int | tuple[int, str] = 4,
+        gradient_steps: int | None = None,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[HeldReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        *,
+        lipschitz_constant: float | None = None,
+        dt: float | None = None,
+        hold: int | None = None,
+        learning_rate_decay: bool | None = None,
+        control_step: ControlStep | dict[str, Any] | None = None,
+        update: Update | dict[str, Any] | None = None,
+        exploration: Exploration | dict[str, Any] | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **sb3_options: Any,
+    ) -> None:
+        check_sb3_options(sb3_options)
+        if env is not None:
+            env = maybe_make_env(env, sb3_options.get("verbose", 0))
+            check_spaces(env.observation_space, env.action_space)
+        elif _init_setup_model:
+            raise ValueError("HJDQN needs an environment; only `load` works without one")
+        given = {
+            "hold": hold,
+            "gamma": gamma,
+            "learning_starts": learning_starts,
+            "lipschitz_constant": lipschitz_constant,
+            "batch_size": batch_size,
+            "learning_rate": learning_rate,
+        }
+        self.from_data = [name for name, value in given.items() if value is None]
+        super().__init__(
+            policy,
+            env,  # type: ignore[arg-type]
+            defaults.LEARNING_RATE if learning_rate is None else learning_rate,
+            buffer_size=buffer_size,  # type: ignore[arg-type]
+            learning_starts=learning_starts or 0,
+            batch_size=defaults.BATCH_SIZE if batch_size is None else batch_size,
+            tau=tau,
+            gamma=1.0 if gamma is None else gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,  # type: ignore[arg-type]
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class or HeldReplayBuffer,
+            replay_buffer_kwargs=dict(replay_buffer_kwargs or {}),
+            policy_kwargs=dict(policy_kwargs or {}),
+            device=device,
+            support_multi_env=True,
+            sde_support=False,
+            **sb3_options,
+        )
+        if not issubclass(self.policy_class, HJDQNPolicy):
+            raise ValueError(f"policy must be one of {list(self.policy_aliases)} or an HJDQNPolicy, not {policy!r}")
+        if device == "auto" and self.policy_class.is_small:
+            self.device = th.device("cpu")
+        self.format_version = formats.MODEL_VERSION
+        self.lipschitz_constant, self.dt = lipschitz_constant, dt
+        self.hold = 1 if hold is None else hold
+        self.learning_rate_decay = learning_rate_decay
+        # As given, or as `load` restores them. `_setup_model` turns them into their classes.
+        vars(self).update(control_step=control_step, update=update, exploration=exploration)
+        self.env_dt = None if self.env is None else read_dt(self.env)
+        self.geometry = {} if self.env is None else read_geometry(self.env)
+        self._episodic = False  # whether any episode has terminated
+        self.calibration = Calibration()
+        self.uses_start = False  # whether Q is the identified start; what was learned then waits in the target network
+        self._trial_share = 0.0  # of the present run's steps
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        """Runs after `load` too, whose keyword arguments may have replaced any setting."""
+        formats.upgrade_model(vars(self))
+        if self.buffer_size is None:
+            self.buffer_size = defaults.buffer_size(spaces.flatdim(self.observation_space))
+        check_arguments(self)
+        self.control_step, self.update = ControlStep.of(self.control_step), Update.of(self.update)
+        self.exploration, self.calibration = Exploration.of(self.exploration), Calibration.of(self.calibration)
+        self.dt = float(self.dt or self.env_dt or 1)
+        self.policy_kwargs = self.policy_class.resolve(self.policy_kwargs)  # type: ignore[attr-defined]
+
+        # As in SB3, whose own method cannot pass the policy anything but `policy_kwargs`.
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._convert_train_freq()
+        both_spaces = self.observation_space, self.action_space
+        self.replay_buffer = self.replay_buffer or self._new_buffer()
+        acting: dict[str, Any] = {"reach": self.dt * (self.lipschitz_constant or 0), "control_step": self.control_step}
+        policy = self.policy_class(
+            *both_spaces, self.lr_schedule, **acting, geometry=self.geometry, **self.policy_kwargs
+        )
+        self.policy = policy.to(self.device)  # type: ignore[assignment]
+        if self.lipschitz_constant is None or not self._experience:
+            self._take_settings()
+
+    def _new_buffer(self) -> HeldReplayBuffer:
+        options: dict[str, Any] = {"device": self.device, "n_envs": self.n_envs} | self.replay_buffer_kwargs
+        return self.replay_buffer_class(self.buffer_size, self.observation_space, self.action_space, **options)  # type: ignore[misc, return-value]
+
+    def learn(
+        self,
+        total_timesteps: int = defaults.TOTAL_TIMESTEPS,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 4,
+        tb_log_name: str = "HJDQN",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        if self.env is None:
+            raise ValueError("learn needs an environment: use `HJDQN.load(path, env)` or `set_env`")
+        if self.uses_start and self.calibration.is_final:
+            self._use_start(False)
+        # Without the open holds, a half-finished episode cannot go on.
+        if self._actor is None or self._last_obs is None or reset_num_timesteps:
+            self._actor, self._last_obs = None, None
         self.learned_normalised = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         budget, self._predecessor = total_timesteps, None
         total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
