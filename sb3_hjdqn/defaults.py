@@ -17,6 +17,10 @@ WARM_UP_HOLDS, SHORTEST_WARM_UP = 125, 500
 SMALLEST_GAP, PATIENCE, PATIENCE_WITH_MEMORY, FEWEST_STEPS = 0.01, 50, 200, 800
 LARGEST_UNSEEN = 0.05
 FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuators predicts poorly on any plant
+ALWAYS = False
+UPDATES_FROM_LOGS = 4000
+REHEARSED_SHARE = 0.75  # of a batch
+FEWEST_FOR_SURROGATE, LARGEST_SURROGATE_ERROR = 600, 0.3
 BATCH_SIZE, LEARNING_RATE = 256, 5e-3
 LOCAL_FITTING = {"batch_size": 32, "learning_rate": 1.5e-2}  # each transition holds a patch for every actuator
 
@@ -79,6 +83,10 @@ def leaves_something_to_learn(calibration: Calibration, remaining: int, n_envs: 
 def may_turn_local(steps: int, of_this_run: int, remaining: int) -> bool:
     """A local Q starts from nothing, so it needs half of a run, or a series of short runs that has just begun."""
     return steps >= FEWEST_TO_TURN_LOCAL and (steps <= remaining or of_this_run < steps <= 2 * FEWEST_STEPS)
+
+
+def surrogate_is_due(transitions: int, fitted_on: int) -> bool:
+    return transitions >= max(FEWEST_FOR_SURROGATE, 1.3 * fitted_on)
 
 
 def cosine_decay(progress_remaining: float) -> float:

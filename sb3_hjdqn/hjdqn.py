@@ -3,10 +3,9 @@
 import copy
 import math
 import pickle
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,21 +19,22 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_pkl, load_from_zip_file, save_to_pkl
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.utils import ConstantSchedule, update_learning_rate
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import ConstantSchedule, configure_logger, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hjdqn import defaults, formats, probation, storage
-from sb3_hjdqn.buffers import HeldReplayBuffer
-from sb3_hjdqn.calibration import Calibration, Limits, calibrate
-from sb3_hjdqn.collecting import CollectingAlgorithm, Stopped
-from sb3_hjdqn.explorer import Explorer, Plan
+from sb3_hjdqn import defaults, formats, logs, storage
+from sb3_hjdqn.buffers import Batch, HeldReplayBuffer
+from sb3_hjdqn.calibrating import CalibratingAlgorithm
+from sb3_hjdqn.calibration import Calibration
+from sb3_hjdqn.collecting import Stopped
 from sb3_hjdqn.export import export_controller
 from sb3_hjdqn.geometry import check_same_geometry, has_same_points, read_dt, read_geometry
+from sb3_hjdqn.offline import learn_from_logs
 from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
-from sb3_hjdqn.settings import ControlStep, Exploration, Update
-from sb3_hjdqn.trial import Contender, trial_steps
-from sb3_hjdqn.update import Task, bellman_fit, q
+from sb3_hjdqn.rehearsal import Rehearsal, Steps, joined
+from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_number
+from sb3_hjdqn.update import Fit, Task, bellman_fit, q
 from sb3_hjdqn.validation import check_arguments, check_sb3_options, check_spaces
 
 
@@ -42,7 +42,7 @@ class DivergenceError(ValueError):
     """The loss is no longer finite. A ValueError, so that rl-zoo3's tuner prunes the trial and goes on."""
 
 
-class HJDQN(CollectingAlgorithm):
+class HJDQN(CalibratingAlgorithm):
     """Q-learning for continuous control without an actor: the control moves by `u + hL ∇uQ/‖∇uQ‖`.
 
     Q starts as the exact Q of a linear model fitted to the first data, and Q-learning goes on from there if that
@@ -68,14 +68,11 @@ class HJDQN(CollectingAlgorithm):
         "MlpPolicy": MlpPolicy,
         "QuadraticPolicy": QuadraticPolicy,
     }
-    policy: HJDQNPolicy
-    replay_buffer: HeldReplayBuffer
-    action_space: spaces.Box
     control_step: ControlStep
     update: Update
-    exploration: Exploration
+    from_logs = False  # whether `from_episodes` made it
+    _rehearsal: Rehearsal | None = None
     learned_normalised = False  # whether a `VecNormalize` changed its observations; an export then needs that one
-    _predecessor: tuple[Calibration, probation.Record] | None = None  # while a new linear model is on probation
 
     def __init__(
         self,
@@ -154,7 +151,7 @@ class HJDQN(CollectingAlgorithm):
         self.geometry = {} if self.env is None else read_geometry(self.env)
         self._episodic = False  # whether any episode has terminated
         self.calibration = Calibration()
-        self.uses_start = False  # whether Q is the identified start; what was learned then waits in the target network
+        self.uses_start = False
         self._trial_share = 0.0  # of the present run's steps
         if _init_setup_model:
             self._setup_model()
@@ -205,24 +202,73 @@ class HJDQN(CollectingAlgorithm):
         if self._actor is None or self._last_obs is None or reset_num_timesteps:
             self._actor, self._last_obs = None, None
         self.learned_normalised = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        self.policy.confine(-np.inf, np.inf)  # after learning from logs, the plant itself can now be asked
         budget, self._predecessor = total_timesteps, None
         total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
         if self._actor is None:
             self._explore()
-        threads, finished = th.get_num_threads(), False
+        finished = False
         try:
-            if self.policy.is_small:  # waking other threads costs more than these products
-                th.set_num_threads(1)
             callback.on_training_start(locals(), globals())
-            with suppress(Stopped):
+            with suppress(Stopped), self._threads():
                 self._collect_and_train(budget, callback, log_interval)
                 finished = True
             callback.on_training_end()
         finally:
-            th.set_num_threads(threads)
             if not finished:  # the environment has taken a step that was never recorded
                 self._actor = None
         return self
+
+    @classmethod
+    def from_episodes(
+        cls,
+        policy: str | type[HJDQNPolicy],
+        episodes: Iterable[Any],
+        action_space: spaces.Box,
+        *,
+        dt: float | None = None,
+        updates: int = defaults.UPDATES_FROM_LOGS,
+        observation_space: spaces.Box | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """A model trained on logs alone. After `set_env` it can go on learning.
+
+        :param episodes: Each has `observations` (one more than the rest), `actions` and `rewards`, as keys or
+            attributes. The actions are in their own units.
+        :param dt: The time between two rows.
+        :param updates: Of Q-learning, if a linear model leaves something to learn.
+        :param observation_space: By default unbounded.
+        :param arguments: Those of `HJDQN`.
+        """
+        check_number("updates", updates, whole=True)
+        check_spaces(observation_space or spaces.Box(0, 1), action_space)
+        log = logs.read_log(episodes, action_space)
+        shape, steps = log.observation_shape, sum(len(episode.rewards) for episode in log.episodes)
+        if observation_space is not None and observation_space.shape != shape:
+            raise ValueError(f"the logged observations have shape {shape}, not {observation_space.shape}")
+        model = cls(policy, None, dt=dt, _init_setup_model=False, **arguments)
+        model.observation_space = observation_space or spaces.Box(-np.inf, np.inf, shape)
+        model.action_space, model.n_envs, model.env_dt, model.from_logs = action_space, 1, dt, True
+        model.geometry = {"grid_shape": shape} if issubclass(model.policy_class, PDECnnPolicy) else {}
+        model._setup_model()
+        if not isinstance(model.policy, CalibratedPolicy) or not model._identifies:
+            raise ValueError("from_episodes needs the identified start, which this policy or initialisation lacks")
+        logs.check_controls_vary(log, model.policy.layout, action_space)
+        logs.fill(model.replay_buffer, log)
+        model._logger, model._experience = configure_logger(), steps
+        with model._threads():
+            learn_from_logs(model, log.episodes, updates)
+        return model
+
+    @contextmanager
+    def _threads(self) -> Iterator[None]:
+        """One for a small network: waking the others costs more than its products."""
+        threads = th.get_num_threads()
+        th.set_num_threads(1 if self.policy.is_small else threads)
+        try:
+            yield
+        finally:
+            th.set_num_threads(threads)
 
     def _collect_and_train(self, budget: int, callback: BaseCallback, log_interval: int | None) -> None:
         while (remaining := self._total_timesteps - self.num_timesteps) > 2 * self._trial_steps(budget) * self.n_envs:
@@ -252,28 +298,56 @@ class HJDQN(CollectingAlgorithm):
         self._update_learning_rate(policy.optimizer)
         self._episodic |= buffer.episodic
         task = Task(self.gamma, min(self.hold, buffer.longest_hold), self._episodic, buffer.has_gains)
+        rehearsal = self._trusted_rehearsal()
+        rehearsed = 0 if rehearsal is None else int(defaults.REHEARSED_SHARE * batch_size)
         for _ in range(gradient_steps):
-            batch = buffer.draw(batch_size, policy.observer, self._vec_normalize_env, update.trace_length)
-            fit = bellman_fit(policy, batch, update, task)
-            if not math.isfinite(loss := fit.loss.item()):
-                raise DivergenceError(
-                    f"training diverged at step {self.num_timesteps}: the loss is {loss}. Lower learning_rate or tau"
-                )
-            policy.optimizer.zero_grad()
-            fit.loss.backward()
-            policy.optimizer.step()
+            batch = buffer.draw(batch_size - rehearsed, policy.observer, self._vec_normalize_env, update.trace_length)
+            if rehearsal is not None:
+                batch = joined(batch, rehearsal.draw(rehearsed, self.hold, self.gamma, policy.reach))
+            fit = self._fit(batch, task)
             buffer.record_errors(batch.indices, fit.errors)
             buffer.record_next_controls(batch.indices, fit.next_controls)
-            self._n_updates += 1
-            if update.method == "td":
-                policy.update_target(self.tau)
-            elif self._n_updates % update.sweep == 0:
-                policy.update_target(1.0)
         if gradient_steps:
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-            self.logger.record("train/loss", loss)
+            self.logger.record("train/loss", fit.loss.item())
             self.logger.record("train/q_value", self._in_reward_units(fit.values.mean()).item())
             self.logger.record("train/q_gradient_norm", (policy.q_net.reward_scale * fit.gradient_norms.mean()).item())
+
+    def _fit(self, batch: Batch, task: Task) -> Fit:
+        """One gradient step, and the target network's."""
+        policy, update = self.policy, self.update
+        fit = bellman_fit(policy, batch, update, task)
+        if not math.isfinite(loss := fit.loss.item()):
+            raise DivergenceError(
+                f"training diverged at step {self.num_timesteps}: the loss is {loss}. Lower learning_rate or tau"
+            )
+        policy.optimizer.zero_grad()
+        fit.loss.backward()
+        policy.optimizer.step()
+        self._n_updates += 1
+        if update.method == "td":
+            policy.update_target(self.tau)
+        elif self._n_updates % update.sweep == 0:
+            policy.update_target(1.0)
+        return fit
+
+    def _trusted_rehearsal(self) -> Rehearsal | None:
+        """Where the linear model has failed or the data were logs, a polynomial one stretches the real steps."""
+        buffer, observer, known = self.replay_buffer, self.policy.observer, self._rehearsal
+        is_plain = self.update.trace_length == 1 and type(buffer) is HeldReplayBuffer and not self._vec_normalize_env
+        is_wanted = self.update.rehearse and (self.calibration.given_up_at or self.from_logs or defaults.ALWAYS)
+        if not (is_wanted and is_plain) or observer.details or self._episodic:
+            return None
+        if known is None or known.q_net is not self.policy.q_net:
+            known = self._rehearsal = None
+        if defaults.surrogate_is_due(len(buffer.fitted), len(known.real.states) if known else 0):
+            real = buffer.gather(np.array(buffer.fitted) % buffer.buffer_size, observer)
+            columns = real.states, real.controls, real.rewards, real.next_states
+            if (whole := real.steps[:, 0] == self.hold).float().mean() > 0.5:
+                steps = Steps(*(column[whole] for column in columns), self.hold)  # type: ignore[call-arg]
+                known = self._rehearsal = Rehearsal(self.policy.q_net, steps)  # type: ignore[arg-type]
+                self.logger.record("train/surrogate_error", known.surrogate.error)
+        return known if known and known.surrogate.error < defaults.LARGEST_SURROGATE_ERROR else None
 
     def q_values(self, observation: NDArray[Any], actions: NDArray[Any]) -> NDArray[np.float64]:
         """The learned Q of one observation and several actions, in the units of the rewards it was trained on."""
@@ -302,195 +376,13 @@ class HJDQN(CollectingAlgorithm):
         self.logger.record("train/learning_rate", rate)
         update_learning_rate(optimizers, rate)
 
-    # Calibrating
-
-    @property
-    def _initialisation(self) -> str | None:
-        return "pca" if self.calibration.given_up_at else self.policy_kwargs.get("initialisation")
-
-    @property
-    def _identifies(self) -> bool:
-        """Whether the steps that are collected are for a linear model."""
-        return self._initialisation == "identified" and not self.calibration.is_final
-
-    def _calibration_is_due(self, remaining: int) -> bool:
-        calibration, steps = self.calibration, self.replay_buffer.steps_added
-        if calibration.is_final or not self.replay_buffer.fitted:
-            return False
-        return self._warm_up_is_over() or defaults.refit_is_due(
-            calibration, self._identifies, steps, remaining, self.n_envs
-        )
-
-    def _warm_up_is_over(self) -> bool:
-        knows_hold = not self._identifies and self.calibration.steps > self.calibration.given_up_at
-        is_known = knows_hold or "learning_starts" not in self.from_data
-        return is_known and self.replay_buffer.steps_added >= self.learning_starts
-
-    def _calibrate(self, remaining: int) -> None:
-        """Build Q anew on what the stored transitions show, and decide whether Q-learning begins."""
-        buffer, identified, previous = self.replay_buffer, self._identifies, self.calibration
-        found = replace(self._fit_calibration(remaining), steps=buffer.steps_added, is_final=self._warm_up_is_over())
-        if identified and found.is_local:
-            found = replace(found, given_up_at=found.steps)
-        elif found.model is None and previous.model is not None and not found.is_final:
-            self.calibration = replace(previous, steps=found.steps)  # one bad fit must not cost the start
-            return
-        elif identified and "learning_starts" in self.from_data:
-            found = replace(found, is_final=defaults.leaves_something_to_learn(found, remaining, self.n_envs))
-            if found.is_final and found.is_refuted and remaining > 0:  # at a run's end, the start is all there is
-                found = replace(found, model=None, hold=1, given_up_at=found.steps, is_final=False)
-        proven = self._proven_record() if found.model is not None and not found.is_final and remaining > 0 else None
-        self._predecessor = (previous, proven) if proven else None
-        self._adopt(found)
-        if (
-            identified
-            and not self._identifies
-            and (self.hold > 1 or found.given_up_at or self.policy.observer.has_memory)
-        ):
-            buffer.fit_from_now(self.policy.observer.mark())
-        if identified:  # a new controller, with a new filter, gets new episodes
-            self._actor = None
-        if remaining > 0 and identified:
-            self._reset()
-        if remaining > 0 or self._actor is not None:
-            self._explore()
-
-    def _proven_record(self) -> probation.Record | None:
-        """That of the linear model in use, if it has run long enough and can be put back."""
-        if self._identifies and self.uses_start and self.calibration.scales and isinstance(self._actor, Explorer):
-            return self._actor.results if self._actor.results.is_proven else None
-        return None
-
-    def _steps_for_probation(self) -> int:
-        """The last fit of a filter comes an episode early, so that it is tested too."""
-        steps = (self.calibration.episode_steps + 2 * self.train_freq.frequency) * self.n_envs  # type: ignore[union-attr]
-        is_cheap = steps <= probation.LARGEST_SHARE * self.replay_buffer.steps_added
-        return steps if is_cheap and self.policy.observer.has_memory and self._proven_record() else 0
-
-    def _end_probation(self) -> None:
-        """After a new model's first episode, go back to the one before if that was clearly better."""
-        if self._predecessor is None or not isinstance(self._actor, Explorer) or not self._actor.results.episodes:
-            return
-        (calibration, record), self._predecessor = self._predecessor, None
-        if record.clearly_beats(self._actor.results):
-            self._adopt(replace(calibration, steps=self.calibration.steps))
-            self._actor = None
-            self._reset()
-            self._explore()
-
-    def _fit_calibration(self, remaining: int) -> Calibration:
-        policy, buffer, previous = self.policy, self.replay_buffer, self.calibration
-        if not isinstance(policy, CalibratedPolicy):
-            return Calibration(farthest=math.inf)
-        hold = 1 if self._identifies else min(self.hold, buffer.longest_hold)
-        normaliser, (low, high) = (
-            self._vec_normalize_env,
-            np.array([self.action_space.low, self.action_space.high], float),
-        )
-        of_this_run = self.num_timesteps - self._num_timesteps_at_start
-        found = calibrate(
-            buffer.episodes(hold, normaliser) or buffer.episodes(buffer.longest_hold, normaliser),
-            policy.layout,
-            Limits(low.ravel(), high.ravel(), None if "lipschitz_constant" in self.from_data else policy.reach),
-            features=self.policy_kwargs["features"],
-            gamma=None if "gamma" in self.from_data else self.gamma,
-            initialisation=str(self._initialisation),
-            span=previous.span,
-            may_turn_local=self._warm_up_is_over()
-            or defaults.may_turn_local(buffer.steps_added, of_this_run, remaining),
-        )
-        if previous.given_up_at:
-            found = replace(found, given_up_at=previous.given_up_at, is_doubtful=previous.is_doubtful)
-        if hold > 1:  # only single steps show the pace
-            found = replace(found, hold=previous.hold)
-        elif (
-            self._identifies and previous.steps and found.is_doubtful
-        ):  # a poor controller may have left the plant idle
-            found = replace(found, hold=min(found.hold, previous.hold))
-        return found
-
-    def _adopt(self, calibration: Calibration) -> None:
-        self.calibration, self.uses_start = calibration, calibration.model is not None and not calibration.is_final
-        self._take_settings()
-        if isinstance(self.policy, CalibratedPolicy) and calibration.scales is not None:
-            self.policy.adopt(calibration.scales, self.hold)
-            self._start_from_model()
-            self.policy.update_target(1.0)
-        for name, value in calibration.figures.items():
-            self.logger.record(f"train/{name}", value)
-
-    def _take_settings(self) -> None:
-        """Give the arguments that were left at None their values under the calibration."""
-        assert self.dt is not None
-        calibration, half_range = self.calibration, (self.action_space.high - self.action_space.low).ravel() / 2
-        if self.uses_start or self._identifies:
-            values = defaults.for_the_start(calibration, half_range, self.dt)
-        else:
-            hold = calibration.hold if "hold" in self.from_data else self.hold
-            values = defaults.for_q_learning(calibration, half_range, self.dt, hold, self.n_envs)
-        vars(self).update({name: value for name, value in values.items() if name in self.from_data})
-        if calibration.is_local:
-            self._setup_lr_schedule()
-        self.policy.reach = self.dt * self.lipschitz_constant  # type: ignore[operator]
-
-    def _start_from_model(self) -> None:
-        """Q-learning gets a share of the exact Q. That has the same best controls, and its errors are soon outgrown."""
-        if (model := self.calibration.model) is not None and isinstance(self.policy, CalibratedPolicy):
-            model = model if self.uses_start else model._replace(cost=model.cost * defaults.FIRST_SHARE)
-            with suppress(np.linalg.LinAlgError):  # a hold may be too long to stabilise the model
-                self.policy.start_from(model.exact_q(self.gamma, self.hold), self.gamma)
-
-    def _use_start(self, wanted: bool) -> None:
-        """Put what was learned aside for the identified start, or take it back."""
-        online, target = self.policy.q_net, self.policy.q_net_target
-        self.uses_start, self._actor = wanted, None
-        self._take_settings()
-        if wanted:
-            target.load_state_dict(online.state_dict())
-            self._start_from_model()
-        else:
-            online.load_state_dict(target.state_dict())
-
-    def _trial_steps(self, budget: int) -> int:
-        calibration = self.calibration
-        has_start = calibration.is_final and calibration.model is not None
-        return trial_steps(budget, calibration.episode_steps, self.n_envs) if has_start else 0
-
-    def _keep_the_better(self, steps: int, callback: BaseCallback, log_interval: int | None) -> None:
-        """Run the identified start and the learned Q without noise, from the same seed of the environments."""
-        assert self.env is not None
-        seed, contenders = np.random.randint(2**30), []
-        for uses_start in (True, False):
-            self._use_start(uses_start)
-            self.env.seed(seed)
-            self._reset()
-            contenders.append(Contender(self.policy, self.n_envs))
-            self._actor, end = contenders[-1], self.num_timesteps + steps * self.n_envs
-            while self.num_timesteps < end:
-                self._collect(TrainFreq(1, TrainFrequencyUnit.STEP), callback, log_interval)
-        self._actor = None
-        if contenders[0].beats(contenders[1]):
-            self._use_start(True)
-        self.logger.record("train/uses_start", int(self.uses_start))
-
-    def _explore(self) -> None:
-        """Collect for the present calibration, in the open episodes if there is an explorer for them."""
-        buffer, mark = self.replay_buffer, self.policy.observer.mark() if self.calibration.is_final else None
-        if buffer.filter_mark != mark:
-            buffer.fit_from_now(mark)
-        warm_up = self.learning_starts - (self._experience if self.calibration.is_final else buffer.steps_added)
-        hold, progress = 1 if self._identifies else self.hold, partial(getattr, self, "_current_progress_remaining")
-        plan = Plan(self.calibration, self._identifies, hold, self.gamma, warm_up, progress)
-        if isinstance(self._actor, Explorer):
-            self._actor.follow(plan)
-        else:
-            self._actor = Explorer(self.policy, buffer, self.exploration, plan, self.n_envs)
-
     # Environments and files
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """A local Q also takes a ring of another length, or another mesh. The replay buffer is then emptied."""
         env = self._wrap_env(env, self.verbose)
+        if self.from_logs and env.observation_space.shape == self.observation_space.shape:  # logs state no bounds
+            self.observation_space = self.policy.observation_space = env.observation_space  # type: ignore[assignment]
         geometry, both_spaces = read_geometry(env), (env.observation_space, env.action_space)
         is_same = both_spaces == (self.observation_space, self.action_space) and has_same_points(
             self.geometry, geometry
@@ -590,7 +482,7 @@ class HJDQN(CollectingAlgorithm):
         self.replay_buffer, buffer.device, self._actor = buffer, self.device, None
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trial_share", "_predecessor"]
+        return [*super()._excluded_save_params(), "_trial_share", "_rehearsal", "_predecessor"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

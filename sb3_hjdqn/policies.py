@@ -113,6 +113,13 @@ class HJDQNPolicy(BasePolicy):
                 self._build(Observer(**arrays), self.device)
         return super().load_state_dict(weights, *args, **kwargs)
 
+    def confine(self, low: NDArray[Any] | float, high: NDArray[Any] | float) -> None:
+        """Keep the controls within these bounds, besides those of the action space."""
+        bounds = self.action_space.low.ravel(), self.action_space.high.ravel()
+        for net in (self.q_net, self.q_net_target):
+            net.low.copy_(th.as_tensor(np.clip(low, *bounds)))
+            net.high.copy_(th.as_tensor(np.clip(high, *bounds)))
+
     def update_target(self, tau: float) -> None:
         """Polyak averaging, of BatchNorm's statistics too."""
         with th.no_grad():

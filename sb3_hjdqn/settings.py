@@ -98,6 +98,8 @@ class Update(Settings):
         plus the mean cost, over the discount's horizon (250 holds or more). None sets no cap.
     :param resume_search: The control step of a target starts where the last one for that transition ended, and
         stays within hL of u. A single step from u stalls wherever Q has a narrow ridge.
+    :param rehearse: Where a linear model has failed and a polynomial one predicts well, most of each batch is
+        transitions made in that model.
     """
 
     method: Literal["td", "value_iteration", "policy_iteration"] = "td"
@@ -109,6 +111,7 @@ class Update(Settings):
     origin_prior: float = 0.01
     value_cap: float | None = 0.25
     resume_search: bool = True
+    rehearse: bool = True
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, "td", "value_iteration", "policy_iteration")
@@ -120,6 +123,7 @@ class Update(Settings):
         check_number("trace_decay", self.trace_decay, 0, 1)
         check_choice("cut_traces", self.cut_traces, True, False)
         check_choice("resume_search", self.resume_search, True, False)
+        check_choice("rehearse", self.rehearse, True, False)
         check_number("origin_prior", self.origin_prior)
         if self.value_cap is not None:
             check_number("value_cap", self.value_cap, above=True)

@@ -1,0 +1,92 @@
+"""Transitions that Q-learning makes for itself, in a model fitted to the real ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_hjdqn.buffers import Batch
+from sb3_hjdqn.calibration.surrogate import fit_surrogate
+from sb3_hjdqn.control import best_control, control_step
+from sb3_hjdqn.networks.q_network import ScaledNetwork
+
+ROLLOUTS, HOLDS = 640, 10  # a model's errors compound, so each rollout is short and starts from a real state
+DRAWS = 2  # of each rehearsed transition, before new ones are made
+NOISE = 0.25  # of the span
+LARGEST_LEVERAGE = 1.0
+LARGEST_PENALTY = 10  # times a step's cost
+
+
+class Steps(NamedTuple):
+    """Real transitions of equal length, as columns."""
+
+    states: th.Tensor
+    controls: th.Tensor
+    rewards: th.Tensor
+    next_states: th.Tensor
+    length: int
+
+
+class Rehearsal:
+    """A step beyond the data costs extra and ends its rollout, so Q never comes to prefer what was not seen."""
+
+    def __init__(self, q_net: ScaledNetwork, real: Steps) -> None:
+        self.q_net, self.real = q_net, real
+        self._scale = q_net.input_scale[real.controls.shape[1] :]
+        changes = (real.next_states - real.states) * self._scale
+        self.surrogate = fit_surrogate(q_net.inputs(real.states, real.controls), changes, real.rewards)
+        self._best_reward, self._mean_reward = real.rewards.max(), real.rewards.mean()
+        self._lowest, self._highest = real.next_states.aminmax(dim=0)
+        self._columns: list[th.Tensor] = []
+        self._draws_left = 0
+
+    def draw(self, count: int, hold: int, gamma: float, reach: float) -> Batch:
+        if self._draws_left < count:
+            self._columns = self._roll_out(hold, gamma, reach)
+            self._draws_left = DRAWS * len(self._columns[0])
+        self._draws_left -= count
+        chosen = np.random.randint(len(self._columns[0]), size=count)
+        states, next_states, controls, rewards, next_controls = (column[chosen] for column in self._columns)
+        ones = th.ones_like(rewards)
+        return Batch(chosen[:0], states, next_states, controls, rewards, hold * ones, ones, ones, next_controls)
+
+    @th.no_grad()
+    def mean_cost(self, starts: th.Tensor, steps: int, reach: float) -> float:
+        """Of a step, above the best real one's, in episodes from these states under the present Q."""
+        states, controls, total = starts, best_control(self.q_net, starts), 0.0
+        for _ in range(steps):
+            states, rewards, _ = self._step(states, controls)
+            controls = control_step(self.q_net, states, controls, reach, stop_at_peak=True)[0]
+            total += (self._best_reward - rewards).mean().item()
+        return total / steps
+
+    @th.no_grad()
+    def _roll_out(self, hold: int, gamma: float, reach: float) -> list[th.Tensor]:
+        q_net, real, rows = self.q_net, self.real, []
+        chosen = np.random.randint(len(real.states), size=ROLLOUTS)
+        states = real.states[chosen]
+        greedy = control_step(q_net, states, real.controls[chosen], hold * reach, stop_at_peak=True)[0]
+        for _ in range(HOLDS):
+            controls = th.clamp(greedy + NOISE * q_net.span * th.randn_like(greedy), q_net.low, q_net.high)
+            ends, rewards = states, th.zeros_like(controls[:, :1])
+            for taken in range(0, hold, real.length):
+                ends, reward, is_known = self._step(ends, controls)
+                rewards += gamma**taken * reward
+            greedy = control_step(q_net, ends, controls, hold * reach, stop_at_peak=True)[0]
+            rows.append((states, ends, controls, rewards, greedy))
+            states, greedy = ends[is_known], greedy[is_known]
+        return [th.cat(column) for column in zip(*rows, strict=True)]
+
+    def _step(self, states: th.Tensor, controls: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """The next states, the rewards, and whether the data vouch for them."""
+        changes, rewards, leverage = self.surrogate(self.q_net.inputs(states, controls))
+        excess = ((leverage / LARGEST_LEVERAGE).sqrt() - 1).clamp(0, LARGEST_PENALTY)
+        costs = (self._best_reward - th.minimum(rewards, self._mean_reward)) * excess
+        margin = self._highest - self._lowest  # a polynomial would soon overflow
+        ends = th.clamp(states + changes / self._scale, self._lowest - margin, self._highest + margin)
+        return ends, th.minimum(rewards, self._best_reward) - costs, excess[:, 0] == 0
+
+
+def joined(real: Batch, rehearsed: Batch) -> Batch:
+    """The real transitions come first, as `indices` lists only them."""
+    return Batch(real.indices, *(th.cat(pair) for pair in zip(real[1:-2], rehearsed[1:-2], strict=True)))  # type: ignore[arg-type]
