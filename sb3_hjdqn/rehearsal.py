@@ -13,7 +13,7 @@ from sb3_hjdqn.networks.q_network import ScaledNetwork
 ROLLOUTS, HOLDS = 640, 10  # a model's errors compound, so each rollout is short and starts from a real state
 DRAWS = 2  # of each rehearsed transition, before new ones are made
 NOISE = 0.25  # of the span
-LARGEST_LEVERAGE = 1.0
+TOLERATED_ERROR = 0.2  # as the surrogate's own; a better fit is trusted farther from its data
 LARGEST_PENALTY = 10  # times a step's cost
 
 
@@ -35,7 +35,7 @@ class Rehearsal:
         self._scale = q_net.input_scale[real.controls.shape[1] :]
         changes = (real.next_states - real.states) * self._scale
         self.surrogate = fit_surrogate(q_net.inputs(real.states, real.controls), changes, real.rewards)
-        self._best_reward, self._mean_reward = real.rewards.max(), real.rewards.mean()
+        self._best_reward, self._mean_reward = real.rewards.max().clamp_min(0), real.rewards.mean()
         self._lowest, self._highest = real.next_states.aminmax(dim=0)
         self._columns: list[th.Tensor] = []
         self._draws_left = 0
@@ -80,7 +80,7 @@ class Rehearsal:
     def _step(self, states: th.Tensor, controls: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """The next states, the rewards, and whether the data vouch for them."""
         changes, rewards, leverage = self.surrogate(self.q_net.inputs(states, controls))
-        excess = ((leverage / LARGEST_LEVERAGE).sqrt() - 1).clamp(0, LARGEST_PENALTY)
+        excess = (leverage.sqrt() * min(self.surrogate.error / TOLERATED_ERROR, 1) - 1).clamp(0, LARGEST_PENALTY)
         costs = (self._best_reward - th.minimum(rewards, self._mean_reward)) * excess
         margin = self._highest - self._lowest  # a polynomial would soon overflow
         ends = th.clamp(states + changes / self._scale, self._lowest - margin, self._highest + margin)

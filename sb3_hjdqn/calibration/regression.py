@@ -56,9 +56,14 @@ def regress(inputs: Array, targets: Array, weights: Array, precision: float = PR
     return whiten @ (whiten.T @ (inputs.T @ (targets * weights[:, None] ** 2))) / len(inputs)
 
 
+def is_held_out(rows: int) -> Array:
+    """Every fourth stretch of the rows. Single rows would be predicted by their neighbours."""
+    return np.arange(rows) * 16 // rows % 4 == 3
+
+
 def held_out_errors(inputs: Array, targets: Array, weights: Array) -> Array:
-    """Each target's mean squared error, when every fourth stretch of the rows is predicted from the others."""
-    held_out = np.arange(len(inputs)) * 16 // len(inputs) % 4 == 3
+    """Each target's mean squared error, when the held-out rows are predicted from the others."""
+    held_out = is_held_out(len(inputs))
     matrix = regress(inputs[~held_out], targets[~held_out], weights[~held_out])
     return np.mean(((inputs[held_out] @ matrix - targets[held_out]) * weights[held_out, None]) ** 2, axis=0)
 

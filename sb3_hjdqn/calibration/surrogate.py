@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_hjdqn.calibration.regression import held_out_errors, whitener
+from sb3_hjdqn.calibration.regression import is_held_out
 
-IN_SQUARES, IN_CUBES = 28, 8  # the leading inputs, of which products are taken
-ROWS_PER_TERM = 3
+IN_SQUARES, IN_CUBES, WITH_CONTROLS = 28, 8, 3  # the leading inputs, of which products are taken
+LINEAR_PRIOR = 30.0  # the size of a linear term's coefficient, over that of a product's
 LARGEST_SAMPLE = 12_000
-CLEARLY_BETTER = 0.8  # the share of a squared error that a higher degree must get below
 FLOOR = 0.3  # of the inputs' median size; nearer to the origin, errors count in absolute terms
 
 
@@ -36,38 +35,42 @@ class Surrogate(NamedTuple):
 
 
 def fit_surrogate(inputs: th.Tensor, changes: th.Tensor, rewards: th.Tensor) -> Surrogate:
-    """Of degree 1, 2 or 3 for the changes and for the rewards, whichever predicts held-out steps best."""
-    every = 1 + len(inputs) // LARGEST_SAMPLE
-    inputs, targets = inputs[::every].cpu().double(), th.cat([changes, rewards], dim=1)[::every].cpu().double().numpy()
+    """Ridge regression, with the penalties that predict held-out steps best: one for the changes, one for rewards."""
+    device, every = inputs.device, 1 + len(inputs) // LARGEST_SAMPLE
+    inputs, targets = inputs[::every].cpu().double(), th.cat([changes, rewards], dim=1)[::every].cpu().double()
     floor = FLOOR * inputs.norm(dim=1).median().item() or 1.0
-    factors, counts = _factors(inputs.shape[1], changes.shape[1], len(inputs) // ROWS_PER_TERM)
-    terms, weights = _terms(inputs, factors).numpy(), _weights(inputs, floor).numpy().ravel()
+    factors, weights = _factors(inputs.shape[1] - changes.shape[1], changes.shape[1]), _weights(inputs, floor)
+    priors = th.where(factors[1] == inputs.shape[1], LINEAR_PRIOR, 1.0)
+    terms, targets = _terms(inputs, factors) * priors * weights, targets * weights
 
-    fits, used, error = np.zeros((terms.shape[1], targets.shape[1])), 0, 0.0
-    errors = np.array([held_out_errors(terms[:, :count], targets, weights) for count in counts])
+    held_out = th.as_tensor(is_held_out(len(terms)))
+    moments, held_out_moments = (part.T @ part for part in (terms[~held_out], terms[held_out]))
+    sizes, directions = th.linalg.eigh(moments)
+    ridges = len(terms) * th.logspace(-10, 1, 12, dtype=th.float64)
+    fits = (directions.T @ (terms[~held_out].T @ targets[~held_out])) / (sizes.clamp_min(0) + ridges[:, None])[..., None]
+    errors = (terms[held_out] @ (directions @ fits) - targets[held_out]).square().mean(dim=1)
+    spreads = (targets - weights * (weights.T @ targets) / weights.square().sum()).square().mean(dim=0)
+
+    sizes, directions = th.linalg.eigh(moments + held_out_moments)
+    whiteners, coefficients, error = [], [], 0.0
     for part in (np.s_[:-1], np.s_[-1:]):
-        by_degree = errors[:, part].sum(axis=1)
-        degree = int(np.argmin(by_degree / CLEARLY_BETTER ** np.arange(len(counts))))
-        count, error = counts[degree], max(error, (by_degree[degree] / (by_degree[0] or 1)) ** 0.5)
-        whiten = whitener(terms[:, :count], weights) / len(terms) ** 0.5
-        fits[:count, part] = whiten @ (whiten.T @ (terms[:, :count].T @ (targets[:, part] * weights[:, None] ** 2)))
-        if count > used:
-            used, widest = count, whiten
-    arrays = (th.tensor(each, dtype=th.float32, device=changes.device) for each in (fits[:used], widest))
-    return Surrogate(factors[:, :used].to(changes.device), *arrays, floor, float(error))
+        least, best = errors[:, part].sum(dim=1).min(dim=0)
+        error = max(error, (least / spreads[part].sum().clamp_min(1e-300)).sqrt().item())
+        whiteners.append(directions / (sizes.clamp_min(0) + ridges[best]).sqrt())
+        coefficients.append(whiteners[-1] @ (whiteners[-1].T @ (terms.T @ targets[:, part])))
+    matrices = ((priors[:, None] * each).to(device, th.float32) for each in (th.cat(coefficients, 1), whiteners[0]))
+    return Surrogate(factors.to(device), *matrices, floor, error)  # type: ignore[call-arg, arg-type]
 
 
-def _factors(size: int, states: int, most: int) -> tuple[th.Tensor, list[int]]:
-    """The terms by rising degree, and their number up to each degree that the data can bear."""
-    one, controls = size, size - states
-    by_degree = [
-        [(one, one, one)],
-        [(each, one, one) for each in range(size)],
-        [(*pair, one) for pair in combinations_with_replacement(range(min(size, IN_SQUARES)), 2)],
-        list(combinations_with_replacement(range(controls, min(size, controls + IN_CUBES)), 3)),
-    ]
-    counts = [int(count) for count in np.cumsum([len(terms) for terms in by_degree]) if count <= max(most, size + 1)]
-    return th.tensor([term for terms in by_degree for term in terms][: counts[-1]]).T, counts
+def _factors(controls: int, states: int) -> th.Tensor:
+    """All terms of degree 1, and of degree 2 and 3 among the leading inputs."""
+    one = controls + states
+    u, x = range(min(controls, IN_CUBES)), range(controls, one)
+    terms = [(each, one, one) for each in range(one + 1)]
+    terms += [(*pair, one) for pair in combinations_with_replacement([*u, *x][:IN_SQUARES], 2)]
+    terms += combinations_with_replacement(x[:IN_CUBES], 3)  # type: ignore[arg-type]
+    terms += [(each, *pair) for each in u for pair in combinations_with_replacement(x[:WITH_CONTROLS], 2)]  # type: ignore[misc]
+    return th.tensor(terms).T
 
 
 def _terms(inputs: th.Tensor, factors: th.Tensor) -> th.Tensor:
