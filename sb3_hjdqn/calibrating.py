@@ -93,17 +93,22 @@ class CalibratingAlgorithm(CollectingAlgorithm):
         return None
 
     def _steps_for_probation(self) -> int:
-        """The last fit of a filter comes an episode early, so that it is tested too."""
-        steps = (self.calibration.episode_steps + 2 * self.train_freq.frequency) * self.n_envs  # type: ignore[union-attr]
-        is_cheap = steps <= probation.LARGEST_SHARE * self.replay_buffer.steps_added
-        return steps if is_cheap and self.policy.observer.has_memory and self._proven_record() else 0
+        """The last fit of a filter comes some episodes early, so that it is tested too."""
+        if not (self.policy.observer.has_memory and self._proven_record()):
+            return 0
+        episode = (self.calibration.episode_steps + 2 * self.train_freq.frequency) * self.n_envs  # type: ignore[union-attr]
+        affordable = int(probation.LARGEST_SHARE * self.replay_buffer.steps_added / episode)
+        return episode * min(affordable, math.ceil(probation.TEST_EPISODES / self.n_envs))
 
     def _end_probation(self) -> None:
-        """After a new model's first episode, go back to the one before if that was clearly better."""
+        """After each of a new model's first episodes, go back to the one before if that was clearly better."""
         if self._predecessor is None or not isinstance(self._actor, Explorer) or not self._actor.results.episodes:
             return
-        (calibration, record), self._predecessor = self._predecessor, None
-        if record.clearly_beats(self._actor.results):
+        calibration, record = self._predecessor
+        has_failed = record.clearly_beats(self._actor.results)
+        if has_failed or len(self._actor.results.episodes) >= probation.TEST_EPISODES:
+            self._predecessor = None
+        if has_failed:
             self._adopt(replace(calibration, steps=self.calibration.steps))
             self._actor = None
             self._reset()

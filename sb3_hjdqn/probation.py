@@ -1,4 +1,4 @@
-"""A new linear model may fit its data well and still fail far from them, so its first episode is a test."""
+"""A new linear model may fit its data well and still fail far from them, so its first episodes are a test."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FEWEST_EPISODES = 3  # of a model, before its successor is held against it
+TEST_EPISODES = 4  # it may fail from some starts only
 LARGEST_SHARE = 0.1  # of the steps, that the last fit may go without
 # A failure falls short by more than this many standard deviations, and by this share of what could still be gained.
 DEVIATIONS, SHORTFALL = 4, 0.25

@@ -17,7 +17,7 @@ def oscillator():
 
 
 @pytest.mark.parametrize("is_spoilt", [False, True])
-def test_the_last_fit_of_a_filter_stays_only_if_its_first_episode_goes_well(monkeypatch, is_spoilt):
+def test_the_last_fit_of_a_filter_stays_only_if_its_first_episodes_go_well(monkeypatch, is_spoilt):
     models, calibrate = [], sb3_hjdqn.hjdqn.calibrate
 
     def watched(episodes, *arguments, **options):

@@ -27,7 +27,7 @@ from sb3_hjdqn.layout import Layout
 
 __all__ = ["Calibration", "Episode", "Limits", "Scales", "calibrate"]
 
-MOST_STEPS = 50_000
+MOST_STEPS, MOST_LEFT_OUT = 50_000, 400
 FEWEST_TO_IDENTIFY = 16
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
 LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
@@ -158,6 +158,10 @@ def calibrate(
 
 
 def _latest(episodes: list[Episode]) -> list[Episode]:
-    """Without the first eighth of the steps, in which a plant was not yet in hand."""
+    """Without the first eighth of the steps, in which a plant was not yet in hand.
+
+    No more than a few hundred go: a model that has seen only a calmed plant may fail to calm it.
+    """
     from_here_on = np.cumsum([len(episode.rewards) for episode in episodes[::-1]])[::-1]
-    return episodes[np.flatnonzero(from_here_on >= min(7 / 8 * from_here_on[0], MOST_STEPS))[-1] :]
+    wanted = from_here_on[0] - min(from_here_on[0] / 8, MOST_LEFT_OUT)
+    return episodes[np.flatnonzero(from_here_on >= min(wanted, MOST_STEPS))[-1] :]
