@@ -20,7 +20,7 @@ FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuator
 ALWAYS = False
 UPDATES_FROM_LOGS = 4000
 REHEARSED_SHARE = 0.75  # of a batch
-FEWEST_FOR_SURROGATE, LARGEST_SURROGATE_ERROR = 600, 0.3
+FEWEST_FOR_SURROGATE, LARGEST_SURROGATE_ERROR = 600, 0.6
 BATCH_SIZE, LEARNING_RATE = 256, 5e-3
 LOCAL_FITTING = {"batch_size": 32, "learning_rate": 1.5e-2}  # each transition holds a patch for every actuator
 

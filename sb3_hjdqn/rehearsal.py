@@ -10,10 +10,11 @@ from sb3_hjdqn.calibration.surrogate import fit_surrogate
 from sb3_hjdqn.control import best_control, control_step
 from sb3_hjdqn.networks.q_network import ScaledNetwork
 
-ROLLOUTS, HOLDS = 640, 10  # a model's errors compound, so each rollout is short and starts from a real state
+ROLLOUTS, HOLDS = 320, 20  # a model's errors compound, so each rollout is short and starts from a real state
 DRAWS = 2  # of each rehearsed transition, before new ones are made
 NOISE = 0.25  # of the span
-TOLERATED_ERROR = 0.2  # as the surrogate's own; a better fit is trusted farther from its data
+TOLERATED_ERROR = 0.05  # as the surrogate's own; a better fit is trusted farther from its data
+END = 9
 LARGEST_PENALTY = 10  # times a step's cost
 
 
@@ -84,7 +85,7 @@ class Rehearsal:
         costs = (self._best_reward - th.minimum(rewards, self._mean_reward)) * excess
         margin = self._highest - self._lowest  # a polynomial would soon overflow
         ends = th.clamp(states + changes / self._scale, self._lowest - margin, self._highest + margin)
-        return ends, th.minimum(rewards, self._best_reward) - costs, excess[:, 0] == 0
+        return ends, th.minimum(rewards, self._best_reward) - costs, excess[:, 0] <= END
 
 
 def joined(real: Batch, rehearsed: Batch) -> Batch:

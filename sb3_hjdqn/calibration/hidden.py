@@ -10,7 +10,16 @@ import numpy as np
 from scipy.signal import lfilter
 
 from sb3_hjdqn.calibration.cost import fit_cost
-from sb3_hjdqn.calibration.regression import Array, Episode, lagged, regress, size_weights, steps_of, with_ones
+from sb3_hjdqn.calibration.regression import (
+    Array,
+    Episode,
+    lagged,
+    regress,
+    size_weights,
+    steps_of,
+    whitener,
+    with_ones,
+)
 
 LONGEST_PAST, WIDEST_PAST = 96, 800  # in steps, and in numbers
 AVERAGES = 8
@@ -32,12 +41,20 @@ class Window(NamedTuple):
 
 
 def windows_for(episodes: list[Episode]) -> list[Window]:
-    """A short and a long one, and one from the start."""
+    """A short and a long one, and one from the start unless that could learn each episode by heart."""
     width = episodes[0].observations.shape[1] + episodes[0].controls.shape[1]
     lengths = [len(episode.rewards) for episode in episodes]
     lags = max(1, min(LONGEST_PAST, WIDEST_PAST // width, max(lengths) // 3, sum(lengths) // (8 * width)))
     fading = np.exp(-1 / np.geomspace(max(lags / 4, 1), max(lengths), AVERAGES))
-    return [Window((lags + 1) // 2), Window(lags), Window((lags + 3) // 4, tuple(fading))]
+    from_the_start = [] if _marks_episodes(episodes) else [Window((lags + 3) // 4, tuple(fading))]
+    return [Window((lags + 1) // 2), Window(lags), *from_the_start]
+
+
+def _marks_episodes(episodes: list[Episode]) -> bool:
+    """Whether something in the features varies only from one episode to the next, as a set-point does."""
+    z, _, _, next_z = steps_of(episodes)
+    changes = (next_z - z) @ whitener(z - z.mean(axis=0), np.ones(len(z)))
+    return bool((np.linalg.eigvalsh(changes.T @ changes / len(z)) < PAST_PRECISION**2).any())
 
 
 def with_hidden_states(episodes: list[Episode], window: Window) -> list[Episode]:

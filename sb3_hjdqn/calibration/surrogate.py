@@ -1,5 +1,6 @@
 """A polynomial model of the plant, which also knows where its data end."""
 
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import torch as th
 from sb3_hjdqn.calibration.regression import is_held_out
 
 IN_SQUARES, IN_CUBES, WITH_CONTROLS = 28, 8, 3  # the leading inputs, of which products are taken
-LINEAR_PRIOR = 30.0  # the size of a linear term's coefficient, over that of a product's
+PRIORS = [(30, 30, 1, 1), (3, 3, 1, 0.05)]  # the sizes of the coefficients, by degree
+RIDGES = np.logspace(-10, 1, 12)
 LARGEST_SAMPLE = 12_000
 FLOOR = 0.3  # of the inputs' median size; nearer to the origin, errors count in absolute terms
 
@@ -35,31 +37,41 @@ class Surrogate(NamedTuple):
 
 
 def fit_surrogate(inputs: th.Tensor, changes: th.Tensor, rewards: th.Tensor) -> Surrogate:
-    """Ridge regression, with the penalties that predict held-out steps best: one for the changes, one for rewards."""
+    """Ridge regression, with the penalties that predict held-out steps best."""
     device, every = inputs.device, 1 + len(inputs) // LARGEST_SAMPLE
     inputs, targets = inputs[::every].cpu().double(), th.cat([changes, rewards], dim=1)[::every].cpu().double()
     floor = FLOOR * inputs.norm(dim=1).median().item() or 1.0
     factors, weights = _factors(inputs.shape[1] - changes.shape[1], changes.shape[1]), _weights(inputs, floor)
-    priors = th.where(factors[1] == inputs.shape[1], LINEAR_PRIOR, 1.0)
-    terms, targets = _terms(inputs, factors) * priors * weights, targets * weights
+    degrees = (factors < inputs.shape[1]).sum(dim=0)
+    centred = targets - (targets * weights**2).sum(dim=0) / (weights**2).sum()
+    terms, targets, spreads = (
+        _terms(inputs, factors) * weights,
+        targets * weights,
+        ((centred * weights) ** 2).mean(dim=0),
+    )
 
     held_out = th.as_tensor(is_held_out(len(terms)))
-    moments, held_out_moments = (part.T @ part for part in (terms[~held_out], terms[held_out]))
-    sizes, directions = th.linalg.eigh(moments)
-    ridges = len(terms) * th.logspace(-10, 1, 12, dtype=th.float64)
-    fits = (directions.T @ (terms[~held_out].T @ targets[~held_out])) / (sizes.clamp_min(0) + ridges[:, None])[..., None]
-    errors = (terms[held_out] @ (directions @ fits) - targets[held_out]).square().mean(dim=1)
-    spreads = (targets - weights * (weights.T @ targets) / weights.square().sum()).square().mean(dim=0)
+    fitted, tested = terms[~held_out], terms[held_out]
+    moments, correlations = fitted.T @ fitted, fitted.T @ targets[~held_out]
+    penalties, errors = [], []
+    for sizes in PRIORS:
+        prior = th.tensor(sizes, dtype=th.float64)[degrees]
+        variances, directions = th.linalg.eigh(moments * prior.outer(prior))
+        directions = prior[:, None] * directions
+        for ridge in len(terms) * RIDGES:
+            fit = directions @ (directions.T @ correlations / (variances.clamp_min(0) + ridge)[:, None])
+            penalties.append(ridge / prior**2)
+            errors.append((tested @ fit - targets[held_out]).square().mean(dim=0))
 
-    sizes, directions = th.linalg.eigh(moments + held_out_moments)
-    whiteners, coefficients, error = [], [], 0.0
-    for part in (np.s_[:-1], np.s_[-1:]):
-        least, best = errors[:, part].sum(dim=1).min(dim=0)
+    moments, whiteners, coefficients, error = moments + tested.T @ tested, [], [], 0.0
+    for part in (np.s_[:-1], np.s_[-1:]):  # the changes, and the rewards
+        least, best = th.stack(errors)[:, part].sum(dim=1).min(dim=0)
         error = max(error, (least / spreads[part].sum().clamp_min(1e-300)).sqrt().item())
-        whiteners.append(directions / (sizes.clamp_min(0) + ridges[best]).sqrt())
-        coefficients.append(whiteners[-1] @ (whiteners[-1].T @ (terms.T @ targets[:, part])))
-    matrices = ((priors[:, None] * each).to(device, th.float32) for each in (th.cat(coefficients, 1), whiteners[0]))
-    return Surrogate(factors.to(device), *matrices, floor, error)  # type: ignore[call-arg, arg-type]
+        root = th.linalg.cholesky(moments + th.diag(penalties[best] + 1e-12 * moments.diagonal()))
+        whiteners.append(th.linalg.inv(root).T)
+        coefficients.append(th.cholesky_solve(terms.T @ targets[:, part], root))
+    as_float = partial(th.Tensor.to, device=device, dtype=th.float32)
+    return Surrogate(factors.to(device), as_float(th.cat(coefficients, dim=1)), as_float(whiteners[0]), floor, error)
 
 
 def _factors(controls: int, states: int) -> th.Tensor:
