@@ -18,7 +18,7 @@ def oscillator():
 
 @pytest.mark.parametrize("is_spoilt", [False, True])
 def test_the_last_fit_of_a_filter_stays_only_if_its_first_episodes_go_well(monkeypatch, is_spoilt):
-    models, calibrate = [], sb3_hjdqn.hjdqn.calibrate
+    models, calibrate = [], sb3_hjdqn.calibrating.calibrate
 
     def watched(episodes, *arguments, **options):
         found = calibrate(episodes, *arguments, **options)
