@@ -14,6 +14,7 @@ from sb3_hjdqn.control import Memory
 from sb3_hjdqn.holding import Holds
 from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.probation import Record
+from sb3_hjdqn.restarts import Restarts
 from sb3_hjdqn.settings import Exploration
 from sb3_hjdqn.volume import Volume
 
@@ -43,6 +44,7 @@ class Explorer:
         self.policy, self.buffer, self.exploration = policy, buffer, exploration
         self._low, self._high = policy.action_space.low.ravel(), policy.action_space.high.ravel()
         self._volume, self.results = Volume(), Record(n_envs)
+        self.restarts = Restarts(n_envs)
         self._start_episodes(n_envs)
         self.follow(plan)
 
@@ -72,6 +74,8 @@ class Explorer:
         self.memory = before._replace(states=states)
         if not due.any():
             return self.controls
+        if self.plan.calibration.is_local and self.plan.calibration.is_final:
+            self.restarts.note(states.norm(dim=1).cpu().numpy(), self.steps, self.plan.hold)
         reach = max(self.plan.hold * self.policy.reach, self.exploration.least_reach * self._typical_span)
         if self.plan.calibration.model is None and (self.plan.identifying or self._warm_up > 0):
             controls, noise = (self._low + self._high) / 2, self._coloured_noise(due)

@@ -28,6 +28,7 @@ from sb3_hjdqn.buffers import Batch, HeldReplayBuffer
 from sb3_hjdqn.calibrating import CalibratingAlgorithm
 from sb3_hjdqn.calibration import Calibration
 from sb3_hjdqn.collecting import Stopped
+from sb3_hjdqn.explorer import Explorer
 from sb3_hjdqn.export import export_controller
 from sb3_hjdqn.geometry import check_same_geometry, has_same_points, read_dt, read_geometry
 from sb3_hjdqn.offline import learn_from_logs
@@ -274,6 +275,9 @@ class HJDQN(CalibratingAlgorithm):
         while (remaining := self._total_timesteps - self.num_timesteps) > 2 * self._trial_steps(budget) * self.n_envs:
             self._trial_share = 2 * self._trial_steps(budget) * self.n_envs / self._total_timesteps
             collected = self._collect(self.train_freq, callback, log_interval)  # type: ignore[arg-type]
+            if isinstance(self._actor, Explorer) and self._actor.restarts.are_due:
+                self._actor.abandon(None)
+                self._reset()
             self._end_probation()
             if self._calibration_is_due(remaining - collected - self._steps_for_probation()):
                 self._calibrate(remaining - collected)

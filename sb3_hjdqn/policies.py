@@ -344,7 +344,7 @@ class PDECnnPolicy(MlpPolicy):
         "channels": 4,
         "grid_shape": None,
         "patch": None,
-        "patch_arch": [32, 32, 8],
+        "patch_arch": [64, 32, 8],
     }
 
     def read_layout(self) -> Layout:

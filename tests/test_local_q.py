@@ -12,6 +12,7 @@ from sb3_hjdqn import HJDQN
 from sb3_hjdqn.export import export_controller
 from sb3_hjdqn.lattice import find_lattice
 from sb3_hjdqn.networks.q_network import QNetwork
+from sb3_hjdqn.restarts import Restarts
 
 DATA = Path(__file__).parent / "data"
 
@@ -166,6 +167,22 @@ def test_a_linear_plant_whose_coefficients_vary_keeps_its_linear_model():
     assert model.uses_start and not model.policy.observer.is_local and model.batch_size == 256
     with pytest.raises(ValueError, match="Only a local Q can move"):
         model.set_env(Cells(32))
+
+
+@pytest.mark.parametrize(
+    ("decay", "lengths"), [(0.9, [60] * 7 + [200, 60]), (0.99, [110] * 7 + [200, 110]), (1, [200] * 9)]
+)
+def test_a_calm_episode_ends_early_unless_it_is_an_eighth(decay, lengths):
+    restarts = Restarts(1)
+
+    def episode():
+        for step in range(0, 200, 2):
+            restarts.note(np.array([decay**step]), np.array([step]), hold=2)
+            if restarts.are_due:
+                return step
+        return 200
+
+    assert [episode() for _ in range(9)] == lengths
 
 
 def test_a_series_of_short_runs_turns_local_too():
