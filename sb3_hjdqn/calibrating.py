@@ -132,6 +132,8 @@ class CalibratingAlgorithm(CollectingAlgorithm):
             gamma=None if "gamma" in self.from_data else self.gamma,
             initialisation=str(self._initialisation),
             span=previous.span,
+            may_give_up=defaults.may_give_up(buffer.steps_added, remaining),
+            is_last=remaining <= 0 and self._identifies,
             may_turn_local=self._warm_up_is_over()
             or defaults.may_turn_local(buffer.steps_added, of_this_run, remaining),
         )

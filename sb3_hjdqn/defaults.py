@@ -17,6 +17,7 @@ WARM_UP_HOLDS, SHORTEST_WARM_UP = 125, 500
 SMALLEST_GAP, PATIENCE, PATIENCE_WITH_MEMORY, FEWEST_STEPS = 0.01, 50, 200, 800
 LARGEST_UNSEEN = 0.05
 FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuators predicts poorly on any plant
+FEWEST_TO_BE_STUCK = 3000
 ALWAYS = False
 UPDATES_FROM_LOGS = 4000
 REHEARSED_SHARE = 0.75  # of a batch
@@ -83,6 +84,11 @@ def leaves_something_to_learn(calibration: Calibration, remaining: int, n_envs: 
 def may_turn_local(steps: int, of_this_run: int, remaining: int) -> bool:
     """A local Q starts from nothing, so it needs half of a run, or a series of short runs that has just begun."""
     return steps >= FEWEST_TO_TURN_LOCAL and (steps <= remaining or of_this_run < steps <= 2 * FEWEST_STEPS)
+
+
+def may_give_up(steps: int, remaining: int) -> bool:
+    """A filter takes several fits to calm a plant, and the model-free start then needs most of a run."""
+    return FEWEST_TO_BE_STUCK <= steps <= remaining / 2
 
 
 def surrogate_is_due(transitions: int, fitted_on: int) -> bool:

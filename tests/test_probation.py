@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from linear_plants import LinearPlant
 
-import sb3_hjdqn.hjdqn
+import sb3_hjdqn.calibrating
 from sb3_hjdqn import HJDQN
 from sb3_hjdqn.probation import Record
 
@@ -29,7 +29,7 @@ def test_the_last_fit_of_a_filter_stays_only_if_its_first_episodes_go_well(monke
         models.append(found.model)
         return found
 
-    monkeypatch.setattr(sb3_hjdqn.hjdqn, "calibrate", watched)
+    monkeypatch.setattr(sb3_hjdqn.calibrating, "calibrate", watched)
     model = HJDQN("MlpPolicy", oscillator(), seed=0)
     model.learn(700)
     assert model.policy.observer.has_memory and len(models) == 4

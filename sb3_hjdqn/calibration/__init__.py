@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sb3_hjdqn.calibration import cells
-from sb3_hjdqn.calibration.evidence import predictable_modes
-from sb3_hjdqn.calibration.identification import identify
+from sb3_hjdqn.calibration.evidence import is_stuck, predictable_modes
+from sb3_hjdqn.calibration.identification import identify, refined
 from sb3_hjdqn.calibration.linear_model import LinearModel
-from sb3_hjdqn.calibration.modes import find_modes, missed_share, sample_of
+from sb3_hjdqn.calibration.locality import shapes_of
+from sb3_hjdqn.calibration.modes import FINEST_MODE, SMALLEST_MODE, find_modes, missed_share, sample_of
 from sb3_hjdqn.calibration.regression import Array, Episode, size_weights, steps_of
 from sb3_hjdqn.calibration.scales import (
     OFFSET_DOMINATES,
@@ -28,7 +29,7 @@ from sb3_hjdqn.layout import Layout
 __all__ = ["Calibration", "Episode", "Limits", "Scales", "calibrate"]
 
 MOST_STEPS, MOST_LEFT_OUT = 50_000, 400
-FEWEST_TO_IDENTIFY = 16
+FEWEST_TO_IDENTIFY, FEWEST_TO_REFINE = 16, 1000
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
 LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
 POOR_MISFIT = 0.2
@@ -81,6 +82,8 @@ def calibrate(
     initialisation: str = "identified",
     span: Array | None = None,
     may_turn_local: bool = True,
+    may_give_up: bool = False,
+    is_last: bool = False,
 ) -> Calibration:
     """From transitions alone.
 
@@ -90,11 +93,14 @@ def calibrate(
     :param span: Stands unless a model tells better. By default, half the range of the actions.
     :param may_turn_local: Whether to drop a linear model for a local Q, if a rule that all actuators of the layout's
         lattice share predicts clearly better.
+    :param may_give_up: Whether a model with a filter is refuted if its controller is stuck on a nonlinear plant.
+    :param is_last: No more data will come, so the fit is finer and takes longer.
     """
     episodes = _latest(episodes)
     steps, length = sum(len(each.rewards) for each in episodes), max(len(each.rewards) for each in episodes)
+    is_last &= steps >= FEWEST_TO_REFINE
     sample, starts = sample_of(episodes)
-    modes = find_modes(sample, starts, layout, features)
+    modes = find_modes(sample, starts, layout, features, FINEST_MODE if is_last else SMALLEST_MODE)
     if initialisation in ("hybrid", "random"):
         modes = modes.at_random(layout)
     earlier = 3 * len(sample) // 4
@@ -105,7 +111,7 @@ def calibrate(
     observed = episodes
     episodes = [episode._replace(observations=modes.features(np.asarray(episode.observations))) for episode in episodes]
 
-    found, start = None, None
+    found, start, stuck = None, None, False
     if initialisation == "identified" and not is_local and steps >= FEWEST_TO_IDENTIFY:
         if layout.fields and modes.basis.shape[1] == features:
             count = predictable_modes(episodes)
@@ -113,6 +119,8 @@ def calibrate(
             episodes = [episode._replace(observations=episode.observations[:, :count]) for episode in episodes]
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             found = identify(episodes)
+            found = refined(found, shapes_of(modes, layout)) if is_last else found
+            stuck = may_give_up and found.kalman is not None and is_stuck(episodes)
             start = examine(found, gamma or start_gamma(length), limits)
     if found is None or start is None:
         found = None
@@ -129,6 +137,7 @@ def calibrate(
     weights = size_weights(states, first_states) ** 2
     # A wide gap that the cost accounts for leaves the dynamics, and their controller keeps the plant where it matters.
     is_refuted = not (found and start) or (start.gap >= LARGEST_GAP and not found.kalman and found.misfit < POOR_MISFIT)
+    is_refuted |= stuck
     rest = start.rest if start and not is_refuted else None
     origin, pace_origin = (
         find_origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
@@ -147,7 +156,7 @@ def calibrate(
         model=found and found.model,
         is_doubtful=bool(found and start and (found.misfit >= LARGEST_MISFIT or start.gap >= LARGEST_GAP)),
         is_refuted=is_refuted,
-        gap=math.inf if start is None else start.gap,
+        gap=math.inf if start is None or stuck else start.gap,
         unseen=unseen,
         is_local=is_local,
         figures={} if start is None else {name: float(value) for name, value in start.figures.items()},

@@ -3,13 +3,17 @@
 from itertools import pairwise
 
 import numpy as np
+import torch as th
 
 from sb3_hjdqn.calibration.regression import Array, Episode, held_out_errors, size_weights, steps_of, with_ones
+from sb3_hjdqn.calibration.surrogate import fit_surrogate
 
 # A prediction is given sums over stretches of steps, with these edges.
 AHEAD, BEHIND = (0, 1, 2, 4, 8, 12), (-48, -33, -23, -16, -11, -7, -4, -2, -1, 0)
 LEADING = 8  # features, or mixtures of controls, whose past is looked at
 MOST_BENDS = 100
+SETTLING = 0.5  # of the cost in an episode's first half, that is left in its second
+NONLINEAR = 0.6  # of a linear prediction's error
 
 
 def predictable_modes(episodes: list[Episode]) -> int:
@@ -43,6 +47,25 @@ def prediction_errors(episodes: list[Episode]) -> tuple[float, float]:
 
     whole = error(z[:, :0]) or 1
     return min(error(z, coming), error(z, coming, bends(z, u))) / whole, error(z, coming, past) / whole
+
+
+def is_stuck(episodes: list[Episode]) -> bool:
+    """Whether the latest episodes never settle, and a nonlinear function of one observation explains why.
+
+    A linear filter can mimic such a plant along its present orbit, and then sees no way out of it.
+    """
+    z, u, rewards, next_z = steps_of(episodes)
+    halves = [np.array_split(rewards.max() - each.rewards, 2) for each in episodes[len(episodes) // 2 :]]
+    early, late = (np.concatenate(half).mean() for half in zip(*halves, strict=True))
+    if not late > SETTLING * early:
+        return False
+    changes, inputs = (
+        next_z - z,
+        np.hstack([(u - u.mean(axis=0)) / np.linalg.norm(u.std(axis=0)), z / z.std(axis=0).max()]),
+    )
+    linear = (held_out_errors(with_ones(inputs), changes, np.ones(len(z))).sum() / changes.var(axis=0).sum()) ** 0.5
+    polynomial = fit_surrogate(th.tensor(inputs), th.tensor(changes), th.zeros(len(z), 1, dtype=th.float64)).error
+    return polynomial < NONLINEAR * min(linear, 1)
 
 
 def systematic_part(errors: Array, states: Array, controls: Array, *, sees_all: bool) -> float:

@@ -9,9 +9,11 @@ from sb3_hjdqn.calibration.evidence import prediction_errors
 from sb3_hjdqn.calibration.hidden import Window, windows_for, with_hidden_states
 from sb3_hjdqn.calibration.kalman import Kalman, fit_kalman
 from sb3_hjdqn.calibration.linear_model import LinearModel
-from sb3_hjdqn.calibration.regression import Array, Episode, regress, size_weights, steps_of, with_ones
+from sb3_hjdqn.calibration.locality import Shapes, with_local_coupling
+from sb3_hjdqn.calibration.regression import Array, Episode, regress, size_weights, steps_of, whitener, with_ones
 
 GOOD_MISFIT, BAD_MISFIT = 0.01, 0.05
+WHITE = 0.1  # errors with less correlation from step to step are process noise
 CLEARLY_BETTER, FAR_BETTER = 0.7, 0.2  # the share of a misfit that a larger model must get below
 
 
@@ -35,6 +37,23 @@ def identify(episodes: list[Episode]) -> Identified:
         if filtered.misfit < share * plain.misfit:
             return filtered
     return plain
+
+
+def refined(found: Identified, shapes: Shapes | None) -> Identified:
+    """What pays only for a model that stays: a cost fitted to the end, and local coupling under process noise."""
+    if found.kalman is not None or found.misfit > GOOD_MISFIT:
+        return found
+    x, u, rewards, next_x = steps_of(found.episodes)
+    model, size, weights = found.model, x.shape[1], size_weights(x)
+    cost = fit_cost(x, u, rewards, coupled=bool(model.cost[:size, size:-1].any()), thorough=True)
+    model, inputs = model._replace(cost=cost.matrix), with_ones(x, u)
+    errors = (next_x - inputs @ model.step) * weights[:, None]
+    if shapes is not None and abs(np.vdot(errors[1:], errors[:-1])) < WHITE * np.vdot(errors, errors):
+        whiten = whitener(inputs, weights)[:size]
+        doubt = whiten @ whiten.T / len(x)
+        a = np.eye(size) + with_local_coupling(model.step[:size] - np.eye(size), doubt, model.noise, shapes)
+        model = model._replace(step=np.vstack([a, regress(with_ones(u), next_x - x @ a, weights)]))
+    return found._replace(model=model, misfit=cost.misfit)
 
 
 def _dynamics(episodes: list[Episode]) -> tuple[Array, Array]:

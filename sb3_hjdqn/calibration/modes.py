@@ -9,7 +9,7 @@ from sb3_hjdqn.calibration.regression import Array, Episode, size_weights
 from sb3_hjdqn.layout import Layout
 
 EVEN_SAMPLE, LATEST_STARTS = 384, 24
-SMALLEST_MODE = 1e-3  # of the first mode's size
+SMALLEST_MODE, FINEST_MODE = 1e-3, 1e-4  # of the first mode's size
 
 
 class Modes(NamedTuple):
@@ -42,7 +42,7 @@ def sample_of(episodes: list[Episode]) -> tuple[Array, Array]:
     return np.array([observations[k] for k in chosen]), np.array([observations[k] for k in starts])
 
 
-def find_modes(observations: Array, starts: Array, layout: Layout, most: int) -> Modes:
+def find_modes(observations: Array, starts: Array, layout: Layout, most: int, least: float = SMALLEST_MODE) -> Modes:
     """Up to `most` principal modes about the mean. A few unrelated quantities are their own features."""
     observations = observations.astype(float)
     rough = _scales(np.mean(abs(observations - np.median(observations, axis=0)), axis=0) ** 2, layout) / layout.shares()
@@ -56,7 +56,7 @@ def find_modes(observations: Array, starts: Array, layout: Layout, most: int) ->
         shares = layout.shares()
         _, sizes, directions = th.svd_lowrank(th.tensor(deviations / scale * shares), min(most + 8, *deviations.shape))
         sizes = np.maximum(sizes[:most].numpy() / len(deviations) ** 0.5, 1e-6)
-        sizes = sizes[sizes >= SMALLEST_MODE * sizes[0]]
+        sizes = sizes[sizes >= least * sizes[0]]
         basis = shares[:, None] * directions[:, : len(sizes)].numpy() / sizes[0]
     return Modes(*(array.astype(np.float32) for array in (centre, scale, basis)))
 
