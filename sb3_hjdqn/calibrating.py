@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_hjdqn import defaults, probation
 from sb3_hjdqn.buffers import HeldReplayBuffer
-from sb3_hjdqn.calibration import Calibration, Limits, calibrate
+from sb3_hjdqn.calibration import LARGEST_GAP, Calibration, Limits, calibrate
 from sb3_hjdqn.collecting import CollectingAlgorithm
 from sb3_hjdqn.explorer import Explorer, Plan
 from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy
@@ -68,7 +68,8 @@ class CalibratingAlgorithm(CollectingAlgorithm):
             return
         elif identified and "learning_starts" in self.from_data:
             found = replace(found, is_final=defaults.leaves_something_to_learn(found, remaining, self.n_envs))
-            if found.is_final and found.is_refuted and remaining > 0:  # at a run's end, the start is all there is
+            is_refuted = found.is_refuted or (buffer.episodic and found.gap >= LARGEST_GAP)  # no linear model ends
+            if found.is_final and is_refuted and remaining > 0:  # at a run's end, the start is all there is
                 found = replace(found, model=None, hold=1, given_up_at=found.steps, is_final=False)
         proven = self._proven_record() if found.model is not None and not found.is_final and remaining > 0 else None
         self._predecessor = (previous, proven) if proven else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sb3_hjdqn.calibration import cells
-from sb3_hjdqn.calibration.evidence import is_stuck, predictable_modes
+from sb3_hjdqn.calibration.evidence import is_nonlinear, predictable_modes, settles
 from sb3_hjdqn.calibration.identification import identify, refined
 from sb3_hjdqn.calibration.linear_model import LinearModel
 from sb3_hjdqn.calibration.locality import shapes_of
@@ -29,7 +29,7 @@ from sb3_hjdqn.layout import Layout
 __all__ = ["Calibration", "Episode", "Limits", "Scales", "calibrate"]
 
 MOST_STEPS, MOST_LEFT_OUT = 50_000, 400
-FEWEST_TO_IDENTIFY, FEWEST_TO_REFINE = 16, 1000
+FEWEST_TO_IDENTIFY, FEWEST_TO_REFUTE, FEWEST_TO_REFINE = 16, 500, 1000
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
 LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
 POOR_MISFIT = 0.2
@@ -111,7 +111,7 @@ def calibrate(
     observed = episodes
     episodes = [episode._replace(observations=modes.features(np.asarray(episode.observations))) for episode in episodes]
 
-    found, start, stuck = None, None, False
+    found, start, misleads = None, None, False
     if initialisation == "identified" and not is_local and steps >= FEWEST_TO_IDENTIFY:
         if layout.fields and modes.basis.shape[1] == features:
             count = predictable_modes(episodes)
@@ -120,7 +120,9 @@ def calibrate(
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             found = identify(episodes)
             found = refined(found, shapes_of(modes, layout)) if is_last else found
-            stuck = may_give_up and found.kalman is not None and is_stuck(episodes)
+            # A filter can mimic a nonlinear plant along its present orbit, and then sees no way out of it.
+            is_suspect = (may_give_up and not settles(episodes)) if found.kalman else found.misfit >= LARGEST_MISFIT
+            misleads = is_suspect and steps >= FEWEST_TO_REFUTE and is_nonlinear(episodes)
             start = examine(found, gamma or start_gamma(length), limits)
     if found is None or start is None:
         found = None
@@ -137,7 +139,7 @@ def calibrate(
     weights = size_weights(states, first_states) ** 2
     # A wide gap that the cost accounts for leaves the dynamics, and their controller keeps the plant where it matters.
     is_refuted = not (found and start) or (start.gap >= LARGEST_GAP and not found.kalman and found.misfit < POOR_MISFIT)
-    is_refuted |= stuck
+    is_refuted |= misleads
     rest = start.rest if start and not is_refuted else None
     origin, pace_origin = (
         find_origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
@@ -156,7 +158,7 @@ def calibrate(
         model=found and found.model,
         is_doubtful=bool(found and start and (found.misfit >= LARGEST_MISFIT or start.gap >= LARGEST_GAP)),
         is_refuted=is_refuted,
-        gap=math.inf if start is None or stuck else start.gap,
+        gap=math.inf if start is None or (misleads and found and found.kalman) else start.gap,
         unseen=unseen,
         is_local=is_local,
         figures={} if start is None else {name: float(value) for name, value in start.figures.items()},

@@ -14,6 +14,7 @@ LEADING = 8  # features, or mixtures of controls, whose past is looked at
 MOST_BENDS = 100
 SETTLING = 0.5  # of the cost in an episode's first half, that is left in its second
 NONLINEAR = 0.6  # of a linear prediction's error
+EXACT = 0.05  # of the change; a smaller error may come from the modes that were left out
 
 
 def predictable_modes(episodes: list[Episode]) -> int:
@@ -49,23 +50,22 @@ def prediction_errors(episodes: list[Episode]) -> tuple[float, float]:
     return min(error(z, coming), error(z, coming, bends(z, u))) / whole, error(z, coming, past) / whole
 
 
-def is_stuck(episodes: list[Episode]) -> bool:
-    """Whether the latest episodes never settle, and a nonlinear function of one observation explains why.
-
-    A linear filter can mimic such a plant along its present orbit, and then sees no way out of it.
-    """
-    z, u, rewards, next_z = steps_of(episodes)
-    halves = [np.array_split(rewards.max() - each.rewards, 2) for each in episodes[len(episodes) // 2 :]]
-    early, late = (np.concatenate(half).mean() for half in zip(*halves, strict=True))
-    if not late > SETTLING * early:
-        return False
-    changes, inputs = (
-        next_z - z,
-        np.hstack([(u - u.mean(axis=0)) / np.linalg.norm(u.std(axis=0)), z / z.std(axis=0).max()]),
-    )
-    linear = (held_out_errors(with_ones(inputs), changes, np.ones(len(z))).sum() / changes.var(axis=0).sum()) ** 0.5
+def is_nonlinear(episodes: list[Episode]) -> bool:
+    """Whether a polynomial in the features and the control predicts their change clearly better than a line does."""
+    z, u, _, next_z = steps_of(episodes)
+    inputs = np.hstack([(part - part.mean(axis=0)) / (np.linalg.norm(part.std(axis=0)) or 1) for part in (u, z)])
+    changes, weights = next_z - z, np.ones(len(z))
+    linear = held_out_errors(with_ones(inputs), changes, weights).sum() / (changes.var(axis=0).sum() or 1)
     polynomial = fit_surrogate(th.tensor(inputs), th.tensor(changes), th.zeros(len(z), 1, dtype=th.float64)).error
-    return polynomial < NONLINEAR * min(linear, 1)
+    return bool(linear > EXACT**2 and polynomial < NONLINEAR * min(linear**0.5, 1))
+
+
+def settles(episodes: list[Episode]) -> bool:
+    """Whether the cost falls within each of the later episodes."""
+    best = max(each.rewards.max() for each in episodes)
+    halves = [np.array_split(best - each.rewards, 2) for each in episodes[len(episodes) // 2 :]]
+    early, late = (np.concatenate(half).mean() for half in zip(*halves, strict=True))
+    return not late > SETTLING * early
 
 
 def systematic_part(errors: Array, states: Array, controls: Array, *, sees_all: bool) -> float:
