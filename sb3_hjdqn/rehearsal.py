@@ -14,7 +14,6 @@ ROLLOUTS, HOLDS = 320, 20  # a model's errors compound, so each rollout is short
 DRAWS = 2  # of each rehearsed transition, before new ones are made
 NOISE = 0.25  # of the span
 TOLERATED_ERROR = 0.05  # as the surrogate's own; a better fit is trusted farther from its data
-END = 9
 LARGEST_PENALTY = 10  # times a step's cost
 
 
@@ -29,10 +28,14 @@ class Steps(NamedTuple):
 
 
 class Rehearsal:
-    """A step beyond the data costs extra and ends its rollout, so Q never comes to prefer what was not seen."""
+    """Short rollouts of the noisy greedy controller.
 
-    def __init__(self, q_net: ScaledNetwork, real: Steps) -> None:
-        self.q_net, self.real = q_net, real
+    :param is_all_there_is: Whether no real steps will come to correct Q. A step beyond the data then costs extra, so
+        that Q learns to turn back. Otherwise it is left out.
+    """
+
+    def __init__(self, q_net: ScaledNetwork, real: Steps, *, is_all_there_is: bool = False) -> None:
+        self.q_net, self.real, self._is_all_there_is = q_net, real, is_all_there_is
         self._scale = q_net.input_scale[real.controls.shape[1] :]
         changes = (real.next_states - real.states) * self._scale
         self.surrogate = fit_surrogate(q_net.inputs(real.states, real.controls), changes, real.rewards)
@@ -42,18 +45,23 @@ class Rehearsal:
         self._draws_left = 0
 
     def draw(self, count: int, hold: int, gamma: float, reach: float) -> Batch:
-        if self._draws_left < count:
+        if self._draws_left <= 0:
             self._columns = self._roll_out(hold, gamma, reach)
-            self._draws_left = DRAWS * len(self._columns[0])
+            self._draws_left = DRAWS * max(len(self._columns[0]), ROLLOUTS * HOLDS // 4)
         self._draws_left -= count
-        chosen = np.random.randint(len(self._columns[0]), size=count)
+        chosen = np.random.randint(len(self._columns[0]), size=count) if len(self._columns[0]) else np.arange(0)
         states, next_states, controls, rewards, next_controls = (column[chosen] for column in self._columns)
         ones = th.ones_like(rewards)
         return Batch(chosen[:0], states, next_states, controls, rewards, hold * ones, ones, ones, next_controls)
 
+    @property
+    def real_cost(self) -> float:
+        """Of a step. Costs count from the best reward, or from zero if that is more."""
+        return (self._best_reward - self._mean_reward).item()
+
     @th.no_grad()
     def mean_cost(self, starts: th.Tensor, steps: int, reach: float) -> float:
-        """Of a step, above the best real one's, in episodes from these states under the present Q."""
+        """Of a step, in episodes from these states under the present Q."""
         states, controls, total = starts, best_control(self.q_net, starts), 0.0
         for _ in range(steps):
             states, rewards, _ = self._step(states, controls)
@@ -69,23 +77,25 @@ class Rehearsal:
         greedy = control_step(q_net, states, real.controls[chosen], hold * reach, stop_at_peak=True)[0]
         for _ in range(HOLDS):
             controls = th.clamp(greedy + NOISE * q_net.span * th.randn_like(greedy), q_net.low, q_net.high)
-            ends, rewards = states, th.zeros_like(controls[:, :1])
+            ends, rewards, excess = states, 0, th.zeros(len(states), device=states.device)
             for taken in range(0, hold, real.length):
-                ends, reward, is_known = self._step(ends, controls)
-                rewards += gamma**taken * reward
+                ends, reward, beyond = self._step(ends, controls)
+                rewards, excess = rewards + gamma**taken * reward, th.maximum(excess, beyond)
             greedy = control_step(q_net, ends, controls, hold * reach, stop_at_peak=True)[0]
-            rows.append((states, ends, controls, rewards, greedy))
-            states, greedy = ends[is_known], greedy[is_known]
+            row = states, ends, controls, rewards, greedy
+            goes_on = excess < LARGEST_PENALTY if self._is_all_there_is else excess == 0
+            rows.append(row if self._is_all_there_is else tuple(column[goes_on] for column in row))  # type: ignore[index]
+            states, greedy = ends[goes_on], greedy[goes_on]
         return [th.cat(column) for column in zip(*rows, strict=True)]
 
     def _step(self, states: th.Tensor, controls: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """The next states, the rewards, and whether the data vouch for them."""
+        """The next states, the rewards, and how far each step lies beyond what the data vouch for."""
         changes, rewards, leverage = self.surrogate(self.q_net.inputs(states, controls))
         excess = (leverage.sqrt() * min(self.surrogate.error / TOLERATED_ERROR, 1) - 1).clamp(0, LARGEST_PENALTY)
         costs = (self._best_reward - th.minimum(rewards, self._mean_reward)) * excess
         margin = self._highest - self._lowest  # a polynomial would soon overflow
         ends = th.clamp(states + changes / self._scale, self._lowest - margin, self._highest + margin)
-        return ends, th.minimum(rewards, self._best_reward) - costs, excess[:, 0] <= END
+        return ends, th.minimum(rewards, self._best_reward) - costs, excess[:, 0]
 
 
 def joined(real: Batch, rehearsed: Batch) -> Batch:
