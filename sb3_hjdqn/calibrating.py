@@ -133,6 +133,7 @@ class CalibratingAlgorithm(CollectingAlgorithm):
             gamma=None if "gamma" in self.from_data else self.gamma,
             initialisation=str(self._initialisation),
             span=previous.span,
+            remembers=previous.needs_memory and previous.given_up_at > 0,
             may_give_up=defaults.may_give_up(buffer.steps_added, remaining),
             is_last=remaining <= 0 and self._identifies,
             may_turn_local=self._warm_up_is_over()

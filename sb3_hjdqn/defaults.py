@@ -19,7 +19,7 @@ LARGEST_UNSEEN = 0.05
 FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuators predicts poorly on any plant
 FEWEST_TO_BE_STUCK = 3000
 UPDATES_FROM_LOGS = 4000
-REHEARSED_SHARE = 0.75  # of a batch
+REHEARSED_SHARE, REHEARSED_FEATURES = 0.75, range(6, 33)  # the share is of a batch
 FEWEST_FOR_SURROGATE, LARGEST_SURROGATE_ERROR = 600, 0.6
 BATCH_SIZE, LEARNING_RATE = 256, 5e-3
 LOCAL_FITTING = {"batch_size": 32, "learning_rate": 1.5e-2}  # each transition holds a patch for every actuator
@@ -88,6 +88,11 @@ def may_turn_local(steps: int, of_this_run: int, remaining: int) -> bool:
 def may_give_up(steps: int, remaining: int) -> bool:
     """A filter takes several fits to calm a plant, and the model-free start then needs most of a run."""
     return FEWEST_TO_BE_STUCK <= steps <= remaining / 2
+
+
+def rehearses(calibration: Calibration, features: int) -> bool:
+    """Real steps cover a space of a few features well enough, and a polynomial of many lacks too many products."""
+    return calibration.given_up_at > 0 and features in REHEARSED_FEATURES
 
 
 def surrogate_is_due(transitions: int, fitted_on: int) -> bool:

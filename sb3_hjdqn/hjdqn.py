@@ -339,7 +339,7 @@ class HJDQN(CalibratingAlgorithm):
         """Where the linear model has failed or the data were logs, a polynomial one stretches the real steps."""
         buffer, observer, known = self.replay_buffer, self.policy.observer, self._rehearsal
         is_plain = self.update.trace_length == 1 and type(buffer) is HeldReplayBuffer and not self._vec_normalize_env
-        is_wanted = self.update.rehearse and (self.calibration.given_up_at or self.from_logs)
+        is_wanted = self.update.rehearse and (self.from_logs or defaults.rehearses(self.calibration, observer.features))
         if not (is_wanted and is_plain) or observer.details or self._episodic:
             return None
         if known is None or known.q_net is not self.policy.q_net:

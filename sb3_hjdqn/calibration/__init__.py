@@ -10,6 +10,7 @@ import numpy as np
 from sb3_hjdqn.calibration import cells
 from sb3_hjdqn.calibration.evidence import is_nonlinear, predictable_modes, settles
 from sb3_hjdqn.calibration.identification import identify, refined
+from sb3_hjdqn.calibration.kalman import last_step_filter
 from sb3_hjdqn.calibration.linear_model import LinearModel
 from sb3_hjdqn.calibration.locality import shapes_of
 from sb3_hjdqn.calibration.modes import FINEST_MODE, SMALLEST_MODE, find_modes, missed_share, sample_of
@@ -54,6 +55,7 @@ class Calibration:
     scales: Scales | None = None  # not in a saved model, whose networks hold them
     given_up_at: int = 0  # the steps after which linear models were given up for the model-free start, if they were
     is_local: bool = False  # whether its features are the cells of a lattice, for a local Q
+    needs_memory: bool = False  # even once its linear model is given up
     is_final: bool = False  # Q-learning has begun on it
 
     def as_dict(self) -> dict[str, Any]:
@@ -84,6 +86,7 @@ def calibrate(
     may_turn_local: bool = True,
     may_give_up: bool = False,
     is_last: bool = False,
+    remembers: bool = False,
 ) -> Calibration:
     """From transitions alone.
 
@@ -94,6 +97,7 @@ def calibrate(
     :param may_turn_local: Whether to drop a linear model for a local Q, if a rule that all actuators of the layout's
         lattice share predicts clearly better.
     :param may_give_up: Whether a model with a filter is refuted if its controller is stuck on a nonlinear plant.
+    :param remembers: Without a model, whether the state also holds the latest step.
     :param is_last: No more data will come, so the fit is finer and takes longer.
     """
     episodes = _latest(episodes)
@@ -134,6 +138,10 @@ def calibrate(
         span = np.minimum(cells.WIDER_SPAN * span, (limits.high - limits.low) / 2)
         return calibrate(observed, layout, limits, features=features, initialisation="pca", span=span)
 
+    kalman = found.kalman if found else None
+    if remembers and found is None and not is_local:
+        kalman, episodes = last_step_filter(span, episodes)
+
     states, controls, rewards, _ = steps_of(episodes)
     first_states = np.array([episode.observations[0] for episode in episodes])
     weights = size_weights(states, first_states) ** 2
@@ -161,10 +169,9 @@ def calibrate(
         gap=math.inf if start is None or (misleads and found and found.kalman) else start.gap,
         unseen=unseen,
         is_local=is_local,
+        needs_memory=remembers or (misleads and kalman is not None),
         figures={} if start is None else {name: float(value) for name, value in start.figures.items()},
-        scales=Scales(
-            modes, too_few, found and found.kalman, origin, units, examples, *reward_scales(rewards, weights)
-        ),
+        scales=Scales(modes, too_few, kalman, origin, units, examples, *reward_scales(rewards, weights)),
     )
 
 

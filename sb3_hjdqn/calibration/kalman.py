@@ -9,6 +9,7 @@ from sb3_hjdqn.calibration.regression import Array, Episode
 SETTLING_STEPS = 128  # after which the gain stays as it is
 START_ITERATIONS = 10
 LEAST_SURPRISE = 1e-4  # in a feature, the first of which has the size 1
+CONTROL_SIZE = 0.3  # of a remembered control at the end of its span, beside the first feature's 1
 UNSEEN_START = 0.1  # the weight, in episodes, of a start anywhere among the states in the data
 
 
@@ -74,6 +75,18 @@ def fit_kalman(
     return Kalman(
         step, mean + np.r_[np.zeros(seen), guess], _gains(step, noise, covariance, seen, SETTLING_STEPS)
     ), in_hindsight
+
+
+def last_step_filter(span: Array, episodes: list[Episode]) -> tuple[Kalman, list[Episode]]:
+    """Memory without a model: the hidden states are the features' latest change, and the control that made it."""
+    seen, controls = episodes[0].observations.shape[1], len(span)
+    size, scale = 2 * seen + controls, CONTROL_SIZE / np.where(span > 0, span, 1)
+    step = np.zeros((size + controls + 1, size))
+    step[:seen, :seen], step[size:-1, 2 * seen :] = np.eye(seen), np.diag(scale)
+    gains = np.array([0, 1])[:, None, None] * np.eye(seen, size - seen)
+    hidden = (np.pad(np.hstack([np.diff(z, axis=0), u * scale]), ((1, 0), (0, 0))) for z, u, _ in episodes)
+    extended = [Episode(np.hstack([z, more]), u, r) for (z, u, r), more in zip(episodes, hidden, strict=True)]
+    return Kalman(step, np.zeros(size), gains), extended
 
 
 def _given_features(covariance: Array, seen: int) -> tuple[Array, Array]:
