@@ -34,6 +34,7 @@ FEWEST_TO_IDENTIFY, FEWEST_TO_REFUTE, FEWEST_TO_REFINE = 16, 500, 1000
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
 LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
 POOR_MISFIT = 0.2
+SHORTEST_HOLD = 2  # for a local Q, or the latest step as memory: over one step, a control's effect drowns
 FARTHEST = 10  # times the size of the starts and of the bulk of the states
 
 
@@ -160,7 +161,7 @@ def calibrate(
     too_few = not is_local and missed_share(modes, sample, layout) > LARGEST_MISS
     return Calibration(
         episode_steps=length,
-        hold=max(find_hold(episodes, pace_origin[len(span) :]), cells.SHORTEST_HOLD * is_local),
+        hold=max(find_hold(episodes, pace_origin[len(span) :]), SHORTEST_HOLD * (is_local or remembers)),
         span=span,
         farthest=FARTHEST * max(np.linalg.norm(first_states, axis=1).max(), float(np.linalg.norm(sizes))),
         model=found and found.model,

@@ -8,7 +8,6 @@ from sb3_hjdqn.calibration.modes import Modes, shared
 from sb3_hjdqn.calibration.regression import Array, Episode, held_out_errors, size_weights, steps_of, with_ones
 from sb3_hjdqn.layout import Layout
 
-SHORTEST_HOLD = 2  # one control among many changes Q little, and over a single step that drowns in Q's error
 WIDER_SPAN = 4  # than that of a linear model which is dropped; it gives no more than the order of size
 MOST_PATCHES = 20_000
 BORNE_OUT = 0.05  # the share of the squared change in a step that a model may leave unexplained
