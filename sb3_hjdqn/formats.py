@@ -13,7 +13,7 @@ from sb3_hjdqn.storage import File, check_version
 Record = dict[str, Any]
 
 # Models. Version 2 added `resume_search` and the encoder's switch. Version 3 has a calibration and an observer.
-# Version 4 may hold a local Q.
+# Version 4 may hold a local Q, or have learned from logs.
 
 MODEL_VERSION = 4
 OBSERVER_ARRAYS, ENCODER_ARRAYS = ("centre", "scale", "basis"), ("cells", "sources", "weights")

@@ -287,7 +287,7 @@ class HJDQN(CalibratingAlgorithm):
             steps = min(math.ceil(remaining / (2 * self.n_envs)), self._trial_steps(budget))
             if steps > 0:
                 self._keep_the_better(steps, callback, log_interval)
-            elif self._experience <= self.learning_starts:  # Q-learning has yet to begin
+            elif self._experience <= self.learning_starts and not self._n_updates:  # Q-learning has yet to begin
                 self._use_start(True)
 
     def train(self, gradient_steps: int, batch_size: int = 256) -> None:
@@ -338,12 +338,12 @@ class HJDQN(CalibratingAlgorithm):
     def _trusted_rehearsal(self) -> Rehearsal | None:
         """Where the linear model has failed or the data were logs, a polynomial one stretches the real steps."""
         buffer, observer, known = self.replay_buffer, self.policy.observer, self._rehearsal
+        if known is not None and known.q_net is not self.policy.q_net:
+            known = self._rehearsal = None
+        is_wanted = self.update.rehearse and (known or defaults.rehearses(self.calibration, observer.features))
         is_plain = self.update.trace_length == 1 and type(buffer) is HeldReplayBuffer and not self._vec_normalize_env
-        is_wanted = self.update.rehearse and (self.from_logs or defaults.rehearses(self.calibration, observer.features))
         if not (is_wanted and is_plain) or observer.details or self._episodic:
             return None
-        if known is None or known.q_net is not self.policy.q_net:
-            known = self._rehearsal = None
         if defaults.surrogate_is_due(len(buffer.fitted), len(known.real.states) if known else 0):
             real = buffer.gather(np.array(buffer.fitted) % buffer.buffer_size, observer)
             columns = real.states, real.controls, real.rewards, real.next_states
