@@ -11,6 +11,7 @@ from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy.interpolate import CubicSpline
 
 from pde_envs import rollout
 from pde_envs.rendering import COLOURS, Surface, shown
@@ -18,9 +19,37 @@ from sb3_hjdqn import HJDQN
 
 CYLINDER = "Cylinder-v0"
 PROBES = {"12 probes": {}, "3 probes": {"sensors": [(0.3, 0.14), (0.3, 0.26), (0.42, 0.2)]}}
-UNSEEN_STARTS = (1000, 1001)
+REFERENCES = {"Peak drag": 3.2274, "Peak lift": 0.9866, "Strouhal number": 0.3018}
+UNSEEN_STARTS = range(1000, 1004)
 HORIZON, SETTLED = 10, 6  # the figures are taken between these times, beyond any training episode
 ANIMATION = Path(__file__).parents[1] / "docs" / "images" / "cylinder.gif"
+
+
+def shedding():
+    """Without control: the peak drag, the peak lift and the Strouhal number."""
+    run = rollout(None, gym.make(CYLINDER), seed=0)
+    drag, lift = (CubicSpline(run.times, run.outputs()[name]) for name in ("drag", "lift"))
+    late, zeros = np.linspace(3, 4, 2000), lift.roots(extrapolate=False)[-7:]
+    return drag(late).max(), lift(late).max(), 0.1 / np.mean(zeros[2:] - zeros[:-2])
+
+
+def milliseconds_an_action(jets):
+    env = gym.make(CYLINDER)
+    env.reset(seed=0)
+    started = time.process_time()
+    for rate in jets:
+        env.step([rate])
+    return 1000 * (time.process_time() - started) / len(jets)
+
+
+def check_solver():
+    pairs = zip(REFERENCES.items(), shedding(), strict=True)
+    rows = [[name, f"{ours:.4f}", exact, f"{ours / exact - 1:+.1%}"] for (name, exact), ours in pairs]
+    table(["Without control", "Here", "Converged", "Error"], rows)
+    k, rng = np.arange(160), np.random.default_rng(0)
+    jets = {"None": 0 * k, "Random": rng.uniform(-1, 1, len(k)), "Full, at resonance": np.sign(np.sin(0.47 * k))}
+    rows = [[name, f"{milliseconds_an_action(0.01 * shares):.0f}"] for name, shares in jets.items()]
+    table(["Jets", "CPU milliseconds an action"], rows)
 
 
 def settled_figures(controller, probes):
@@ -49,18 +78,18 @@ def measure(results, probes, steps, seed):
 
 
 def row(name, result, free_drag):
-    """Each figure is that of the worse start."""
+    """Each figure is that of the worst start."""
     drag, lift, peak, jets = np.max(result["figures"], axis=0)
     controller = {True: "learned Q", False: "identified start", None: ""}[result.get("learned")]
-    forces = [f"{drag:.3f}", f"{1 - drag / free_drag:.1%}", f"{lift:.3f}", f"{peak:.3f}"]
+    forces = [f"{drag:.3f}", f"{1 - drag / free_drag:z.1%}", f"{lift:.3f}", f"{peak:.3f}"]
     return [name, *forces, f"{jets:.5f}", controller, f"{result['seconds']:.0f}"]
 
 
-def animate(model, path, steps=160, every=2):
+def animate(model, path, steps=132, every=2):
     env = gym.make(CYLINDER)
     runs = {"No control": None, "HJDQN": model}
     runs = {name: rollout(each, env, steps=steps, seed=UNSEEN_STARTS[0]) for name, each in runs.items()}
-    operators, figure = env.unwrapped.operators, Figure(figsize=(6.4, 2.9), dpi=100)
+    operators, figure = env.unwrapped.operators, Figure(figsize=(6.4, 2.9), dpi=94)
     canvas, surface = FigureCanvasAgg(figure), Surface(operators)
     figure.subplots_adjust(left=0.01, right=0.99, bottom=0.01, top=0.92, hspace=0.22)
     panels = []
@@ -71,7 +100,7 @@ def animate(model, path, steps=160, every=2):
         panels.append((axes, artist, run, run.outputs()))
 
     # Few colours, and the same in every frame, keep the file small.
-    colours = np.r_[colormaps[COLOURS](np.linspace(0, 1, 25))[:, :3], np.linspace([0, 0, 0], [1, 1, 1], 6)]
+    colours = np.r_[colormaps[COLOURS](np.linspace(0, 1, 25))[:, :3], np.outer([0, 0.2, 0.4, 0.6, 1], [1, 1, 1])]
     palette, frames = Image.new("P", (1, 1)), []
     palette.putpalette(np.uint8(255 * colours).tobytes())
     for k in range(0, steps + 1, every):
@@ -87,6 +116,7 @@ def animate(model, path, steps=160, every=2):
 
 if __name__ == "__main__":
     options = arguments(__doc__, steps=7500, first_seed=100, seeds=2, animation=ANIMATION)  # tuned on seeds below 10
+    check_solver()
     folder, seeds = str(options.results), range(options.first_seed, options.first_seed + options.seeds)
     jobs = {"No control": ("12 probes", 0, 0)}
     jobs |= {f"{probes}, seed {seed}": (probes, options.steps, seed) for seed in seeds for probes in PROBES}
