@@ -47,7 +47,11 @@ def check_solver():
     rows = [[name, f"{ours:.4f}", exact, f"{ours / exact - 1:+.1%}"] for (name, exact), ours in pairs]
     table(["Without control", "Here", "Converged", "Error"], rows)
     k, rng = np.arange(160), np.random.default_rng(0)
-    jets = {"None": 0 * k, "Random": rng.uniform(-1, 1, len(k)), "Full, at resonance": np.sign(np.sin(0.47 * k))}
+    jets = {
+        "None": 0 * k,
+        "Uniformly random": rng.uniform(-1, 1, len(k)),
+        "Full, at resonance": np.sign(np.sin(0.47 * k)),
+    }
     rows = [[name, f"{milliseconds_an_action(0.01 * shares):.0f}"] for name, shares in jets.items()]
     table(["Jets", "CPU milliseconds an action"], rows)
 
