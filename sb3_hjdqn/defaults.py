@@ -20,6 +20,7 @@ FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuator
 FEWEST_TO_BE_STUCK = 3000
 UPDATES_FROM_LOGS = 4000
 REHEARSED_SHARE, REHEARSED_FEATURES = 0.75, range(6, 33)  # the share is of a batch
+REHEARSED_GAP = 0.2
 FEWEST_FOR_SURROGATE, LARGEST_SURROGATE_ERROR = 600, 0.6
 BATCH_SIZE, LEARNING_RATE = 256, 5e-3
 LOCAL_FITTING = {"batch_size": 32, "learning_rate": 1.5e-2}  # each transition holds a patch for every actuator
@@ -92,11 +93,13 @@ def may_give_up(steps: int, remaining: int) -> bool:
 
 def rehearses(calibration: Calibration, features: int) -> bool:
     """Real steps cover a space of a few features well enough, and a polynomial of many lacks too many products."""
-    return calibration.given_up_at > 0 and features in REHEARSED_FEATURES
+    has_failed = calibration.given_up_at > 0 or (calibration.gap >= REHEARSED_GAP and not calibration.is_doubtful)
+    return has_failed and features in REHEARSED_FEATURES
 
 
 def surrogate_is_due(transitions: int, fitted_on: int) -> bool:
-    return transitions >= max(FEWEST_FOR_SURROGATE, 1.3 * fitted_on)
+    return transitions >= max(REHEARSED_GAP = 0.2
+FEWEST_FOR_SURROGATE, 1.3 * fitted_on)
 
 
 def cosine_decay(progress_remaining: float) -> float:
