@@ -98,8 +98,7 @@ def rehearses(calibration: Calibration, features: int) -> bool:
 
 
 def surrogate_is_due(transitions: int, fitted_on: int) -> bool:
-    return transitions >= max(REHEARSED_GAP = 0.2
-FEWEST_FOR_SURROGATE, 1.3 * fitted_on)
+    return transitions >= max(FEWEST_FOR_SURROGATE, 1.3 * fitted_on)
 
 
 def cosine_decay(progress_remaining: float) -> float:
