@@ -12,7 +12,8 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_hjdqn import defaults, probation
 from sb3_hjdqn.buffers import HeldReplayBuffer
-from sb3_hjdqn.calibration import LARGEST_GAP, Calibration, Limits, calibrate
+from sb3_hjdqn.calibration import Calibration, Limits, calibrate
+from sb3_hjdqn.calibration.verdict import LARGEST_GAP
 from sb3_hjdqn.collecting import CollectingAlgorithm
 from sb3_hjdqn.explorer import Explorer, Plan
 from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy

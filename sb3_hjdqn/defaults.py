@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sb3_hjdqn.calibration import Calibration, start_gamma
+from sb3_hjdqn.calibration import Calibration
+from sb3_hjdqn.calibration.verdict import SMALLEST_GAP, start_gamma
 
 TOTAL_TIMESTEPS = 20_000
 FIRST_CALIBRATION = 100  # steps
@@ -14,7 +15,7 @@ HOLDS_AHEAD = 500
 FIRST_SHARE = 1e-3  # of the identified Q, from which Q-learning starts
 WARM_UP_HOLDS, SHORTEST_WARM_UP = 125, 500
 # Q-learning begins once the gap that a linear model leaves, times the steps it has had, reaches the patience.
-SMALLEST_GAP, PATIENCE, PATIENCE_WITH_MEMORY, FEWEST_STEPS = 0.01, 50, 200, 800
+PATIENCE, PATIENCE_WITH_MEMORY, FEWEST_STEPS = 50, 200, 800
 LARGEST_UNSEEN = 0.05
 FEWEST_TO_TURN_LOCAL = 400  # steps; with fewer, a linear model of many actuators predicts poorly on any plant
 FEWEST_TO_BE_STUCK = 3000

@@ -281,7 +281,7 @@ class HJDQN(CalibratingAlgorithm):
             self._end_probation()
             if self._calibration_is_due(remaining - collected - self._steps_for_probation()):
                 self._calibrate(remaining - collected)
-            if self.calibration.is_final and self._experience >= self.learning_starts and self.replay_buffer.fitted:
+            if self.calibration.is_final and self._experience > self.learning_starts and self.replay_buffer.fitted:
                 self.train(defaults.updates(self.gradient_steps, collected), self.batch_size)
         if self.calibration.is_final and self.calibration.model is not None:
             steps = min(math.ceil(remaining / (2 * self.n_envs)), self._trial_steps(budget))
@@ -346,9 +346,9 @@ class HJDQN(CalibratingAlgorithm):
             return None
         if defaults.surrogate_is_due(len(buffer.fitted), len(known.real.states) if known else 0):
             real = buffer.gather(np.array(buffer.fitted) % buffer.buffer_size, observer)
-            columns = real.states, real.controls, real.rewards, real.next_states
             if (whole := real.steps[:, 0] == self.hold).float().mean() > 0.5:
-                steps = Steps(*(column[whole] for column in columns), self.hold)  # type: ignore[call-arg]
+                columns = real.states, real.controls, real.rewards, real.next_states
+                steps = Steps._make([*(column[whole] for column in columns), self.hold])
                 known = self._rehearsal = Rehearsal(self.policy.q_net, steps)  # type: ignore[arg-type]
                 self.logger.record("train/surrogate_error", known.surrogate.error)
         return known if known and known.surrogate.error < defaults.LARGEST_SURROGATE_ERROR else None

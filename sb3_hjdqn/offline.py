@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch as th
 
-from sb3_hjdqn import defaults
 from sb3_hjdqn.calibration import Calibration
 from sb3_hjdqn.calibration.linear_model import LinearModel
 from sb3_hjdqn.calibration.regression import Episode, regress, steps_of, with_ones
+from sb3_hjdqn.calibration.verdict import SMALLEST_GAP
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.rehearsal import Rehearsal, Steps
 from sb3_hjdqn.update import Task
@@ -40,7 +40,7 @@ def learn_from_logs(model: "HJDQN", episodes: list[Episode], updates: int) -> No
         model.policy.confine(middle - WIDENING * half, middle + WIDENING * half)
 
     adopt(found)
-    if found.gap < defaults.SMALLEST_GAP or model.policy.observer.has_memory or model.replay_buffer.episodic:
+    if found.gap < SMALLEST_GAP or model.policy.observer.has_memory or model.replay_buffer.episodic:
         return
     real, starts = _steps(model.policy.observer, episodes)
 

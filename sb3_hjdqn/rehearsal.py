@@ -77,14 +77,14 @@ class Rehearsal:
         greedy = control_step(q_net, states, real.controls[chosen], hold * reach, stop_at_peak=True)[0]
         for _ in range(HOLDS):
             controls = th.clamp(greedy + NOISE * q_net.span * th.randn_like(greedy), q_net.low, q_net.high)
-            ends, rewards, excess = states, 0, th.zeros(len(states), device=states.device)
+            ends, rewards, excess = states, states.new_zeros(len(states), 1), states.new_zeros(len(states))
             for taken in range(0, hold, real.length):
                 ends, reward, beyond = self._step(ends, controls)
                 rewards, excess = rewards + gamma**taken * reward, th.maximum(excess, beyond)
             greedy = control_step(q_net, ends, controls, hold * reach, stop_at_peak=True)[0]
             row = states, ends, controls, rewards, greedy
             goes_on = excess < LARGEST_PENALTY if self._is_all_there_is else excess == 0
-            rows.append(row if self._is_all_there_is else tuple(column[goes_on] for column in row))  # type: ignore[index]
+            rows.append(row if self._is_all_there_is else tuple(column[goes_on] for column in row))
             states, greedy = ends[goes_on], greedy[goes_on]
         return [th.cat(column) for column in zip(*rows, strict=True)]
 
@@ -100,4 +100,4 @@ class Rehearsal:
 
 def joined(real: Batch, rehearsed: Batch) -> Batch:
     """The real transitions come first, as `indices` lists only them."""
-    return Batch(real.indices, *(th.cat(pair) for pair in zip(real[1:-2], rehearsed[1:-2], strict=True)))  # type: ignore[arg-type]
+    return Batch(real.indices, *(th.cat(pair) for pair in zip(real[1:-2], rehearsed[1:-2], strict=True)))

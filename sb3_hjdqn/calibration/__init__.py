@@ -1,19 +1,16 @@
 """Everything that HJDQN takes from data before it fits Q: scales, modes, a linear model and a filter."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sb3_hjdqn.calibration import cells
-from sb3_hjdqn.calibration.evidence import is_nonlinear, predictable_modes, settles
-from sb3_hjdqn.calibration.identification import identify, refined
 from sb3_hjdqn.calibration.kalman import last_step_filter
 from sb3_hjdqn.calibration.linear_model import LinearModel
-from sb3_hjdqn.calibration.locality import shapes_of
-from sb3_hjdqn.calibration.modes import FINEST_MODE, SMALLEST_MODE, find_modes, missed_share, sample_of
+from sb3_hjdqn.calibration.modes import FINEST_MODE, find_modes, missed_share, sample_of
 from sb3_hjdqn.calibration.regression import Array, Episode, size_weights, steps_of
 from sb3_hjdqn.calibration.scales import (
     OFFSET_DOMINATES,
@@ -24,16 +21,15 @@ from sb3_hjdqn.calibration.scales import (
     reward_scales,
     state_units,
 )
-from sb3_hjdqn.calibration.start import Limits, examine
+from sb3_hjdqn.calibration.start import Limits
+from sb3_hjdqn.calibration.verdict import SMALLEST_GAP, linear_fit
 from sb3_hjdqn.layout import Layout
 
 __all__ = ["Calibration", "Episode", "Limits", "Scales", "calibrate"]
 
 MOST_STEPS, MOST_LEFT_OUT = 50_000, 400
-FEWEST_TO_IDENTIFY, FEWEST_TO_REFUTE, FEWEST_TO_REFINE = 16, 500, 1000
+FEWEST_TO_IDENTIFY, FEWEST_TO_REFINE = 16, 1000
 LARGEST_MISS = 0.15  # of the observations' size; beyond it the modes are too few
-LARGEST_MISFIT, LARGEST_GAP = 0.03, 0.4  # up to which the data bear out a model's cost, and its Q
-POOR_MISFIT = 0.2
 SHORTEST_HOLD = 2  # for a local Q, or the latest step as memory: over one step, a control's effect drowns
 FARTHEST = 10  # times the size of the starts and of the bulk of the states
 
@@ -70,11 +66,6 @@ class Calibration:
         return replace(cls(**value), model=LinearModel(*value["model"]) if value.get("model") else None)
 
 
-def start_gamma(episode_steps: int) -> float:
-    """The discount of the identified start. Without one, a mode that the fit leaves barely unstable would own Q."""
-    return 1 - 1 / max(2000, 5 * episode_steps)
-
-
 def calibrate(
     episodes: list[Episode],
     layout: Layout,
@@ -101,55 +92,40 @@ def calibrate(
     :param remembers: Without a model, whether the state also holds the latest step.
     :param is_last: No more data will come, so the fit is finer and takes longer.
     """
-    episodes = _latest(episodes)
-    steps, length = sum(len(each.rewards) for each in episodes), max(len(each.rewards) for each in episodes)
-    is_last &= steps >= FEWEST_TO_REFINE
-    sample, starts = sample_of(episodes)
-    modes = find_modes(sample, starts, layout, features, FINEST_MODE if is_last else SMALLEST_MODE)
+    observed = _latest(episodes)
+    steps = sum(len(each.rewards) for each in observed)
+    sample, starts = sample_of(observed)
+    modes = find_modes(sample, starts, layout, features)
+    is_local, half_range = layout.lattice is not None and initialisation != "identified", (limits.high - limits.low) / 2
     if initialisation in ("hybrid", "random"):
         modes = modes.at_random(layout)
-    earlier = 3 * len(sample) // 4
-    unseen = missed_share(find_modes(sample[:earlier], starts, layout, features), sample[earlier:], layout)
-    is_local = layout.lattice is not None and initialisation != "identified"
     if is_local:
         modes = cells.in_cells(modes, layout)
-    observed = episodes
-    episodes = [episode._replace(observations=modes.features(np.asarray(episode.observations))) for episode in episodes]
 
-    found, start, misleads = None, None, False
-    if initialisation == "identified" and not is_local and steps >= FEWEST_TO_IDENTIFY:
-        if layout.fields and modes.basis.shape[1] == features:
-            count = predictable_modes(episodes)
-            modes = modes._replace(basis=modes.basis[:, :count])
-            episodes = [episode._replace(observations=episode.observations[:, :count]) for episode in episodes]
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            found = identify(episodes)
-            found = refined(found, shapes_of(modes, layout)) if is_last else found
-            # A filter can mimic a nonlinear plant along its present orbit, and then sees no way out of it.
-            is_suspect = (may_give_up and not settles(episodes)) if found.kalman else found.misfit >= LARGEST_MISFIT
-            misleads = is_suspect and steps >= FEWEST_TO_REFUTE and is_nonlinear(episodes)
-            start = examine(found, gamma or start_gamma(length), limits)
-    if found is None or start is None:
-        found = None
+    fit = None
+    if initialisation == "identified" and steps >= FEWEST_TO_IDENTIFY:
+        attempt = partial(linear_fit, observed, layout, limits, features, gamma, may_give_up)
+        if is_last and steps >= FEWEST_TO_REFINE:
+            fit = attempt(find_modes(sample, starts, layout, features, FINEST_MODE), refines=True)
+        # On a nonlinear plant, fine modes would only help a line to mimic it along the orbits in the data.
+        if fit is None or (fit.gap >= SMALLEST_GAP and fit.found.kalman is None):
+            fit = attempt(modes, refines=False)
+    if fit is not None:
+        modes, episodes, kalman, span = fit.modes, fit.found.episodes, fit.found.kalman, fit.start.span
     else:
-        episodes = found.episodes
-    span = start.span if start else (limits.high - limits.low) / 2 if span is None else span
+        episodes, kalman, span = modes.seen(observed), None, half_range if span is None else span
+
     may_turn_local &= layout.lattice is not None and not is_local and steps >= FEWEST_TO_IDENTIFY
     if may_turn_local and cells.shared_rule_predicts_better(observed, steps_of(episodes)[0], modes, layout):
-        span = np.minimum(cells.WIDER_SPAN * span, (limits.high - limits.low) / 2)
+        span = np.minimum(cells.WIDER_SPAN * span, half_range)
         return calibrate(observed, layout, limits, features=features, initialisation="pca", span=span)
-
-    kalman = found.kalman if found else None
-    if remembers and found is None and not is_local:
+    if remembers and fit is None and not is_local:
         kalman, episodes = last_step_filter(span, episodes)
 
     states, controls, rewards, _ = steps_of(episodes)
     first_states = np.array([episode.observations[0] for episode in episodes])
     weights = size_weights(states, first_states) ** 2
-    # A wide gap that the cost accounts for leaves the dynamics, and their controller keeps the plant where it matters.
-    is_refuted = not (found and start) or (start.gap >= LARGEST_GAP and not found.kalman and found.misfit < POOR_MISFIT)
-    is_refuted |= misleads
-    rest = start.rest if start and not is_refuted else None
+    rest = fit.start.rest if fit and not fit.is_refuted else None
     origin, pace_origin = (
         find_origin(modes, layout, states, weights, limits, rest, each) for each in (OFFSET_DOMINATES, OFFSET_IN_PACE)
     )
@@ -159,20 +135,28 @@ def calibrate(
     units = np.r_[span, state_units(sizes, initialisation)]
     examples = np.column_stack([controls, states, rewards])[:: 1 + len(states) // 512]
     too_few = not is_local and missed_share(modes, sample, layout) > LARGEST_MISS
-    return Calibration(
-        episode_steps=length,
+    earlier = 3 * len(sample) // 4
+    without_model = Calibration(
+        episode_steps=max(len(each.rewards) for each in observed),
         hold=max(find_hold(episodes, pace_origin[len(span) :]), SHORTEST_HOLD * (is_local or remembers)),
         span=span,
         farthest=FARTHEST * max(np.linalg.norm(first_states, axis=1).max(), float(np.linalg.norm(sizes))),
-        model=found and found.model,
-        is_doubtful=bool(found and start and (found.misfit >= LARGEST_MISFIT or start.gap >= LARGEST_GAP)),
-        is_refuted=is_refuted,
-        gap=math.inf if start is None or (misleads and found and found.kalman) else start.gap,
-        unseen=unseen,
+        is_refuted=True,
+        unseen=missed_share(find_modes(sample[:earlier], starts, layout, features), sample[earlier:], layout),
         is_local=is_local,
-        needs_memory=remembers or (misleads and kalman is not None),
-        figures={} if start is None else {name: float(value) for name, value in start.figures.items()},
+        needs_memory=remembers,
         scales=Scales(modes, too_few, kalman, origin, units, examples, *reward_scales(rewards, weights)),
+    )
+    if fit is None:
+        return without_model
+    return replace(
+        without_model,
+        model=fit.found.model,
+        is_doubtful=fit.is_doubtful,
+        is_refuted=fit.is_refuted,
+        gap=fit.gap,
+        needs_memory=fit.misleads and kalman is not None,
+        figures={name: float(value) for name, value in fit.start.figures.items()},
     )
 
 

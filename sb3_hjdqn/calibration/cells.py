@@ -45,8 +45,7 @@ def shared_rule_predicts_better(episodes: list[Episode], states: Array, modes: M
     """
     assert layout.lattice is not None
     cells, neighbours, weights = in_cells(modes, layout), layout.lattice.neighbours(), size_weights(states)
-    sampled = [each._replace(observations=cells.features(np.asarray(each.observations))) for each in episodes]
-    y, u, _, next_y = steps_of(sampled)
+    y, u, _, next_y = steps_of(cells.seen(episodes))
     whole, of_model = (
         held_out_errors(inputs, next_y - y, weights).mean() for inputs in (with_ones(u[:, :0]), with_ones(states, u))
     )

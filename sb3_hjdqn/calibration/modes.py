@@ -22,6 +22,10 @@ class Modes(NamedTuple):
     def features(self, observations: Array) -> Array:
         return ((observations - self.centre) / self.scale @ self.basis).astype(float)
 
+    def seen(self, episodes: list[Episode]) -> list[Episode]:
+        """With features for observations."""
+        return [each._replace(observations=self.features(np.asarray(each.observations))) for each in episodes]
+
     def at_random(self, layout: Layout) -> "Modes":
         """As many random orthonormal directions."""
         directions = np.linalg.qr(np.random.standard_normal(self.basis.shape))[0]

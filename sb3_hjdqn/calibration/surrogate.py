@@ -80,8 +80,8 @@ def _factors(controls: int, states: int) -> th.Tensor:
     u, x = range(min(controls, IN_CUBES)), range(controls, one)
     terms = [(each, one, one) for each in range(one + 1)]
     terms += [(*pair, one) for pair in combinations_with_replacement([*u, *x][:IN_SQUARES], 2)]
-    terms += combinations_with_replacement(x[:IN_CUBES], 3)  # type: ignore[arg-type]
-    terms += [(each, *pair) for each in u for pair in combinations_with_replacement(x[:WITH_CONTROLS], 2)]  # type: ignore[misc]
+    terms += combinations_with_replacement(x[:IN_CUBES], 3)
+    terms += [(each, *pair) for each in u for pair in combinations_with_replacement(x[:WITH_CONTROLS], 2)]
     return th.tensor(terms).T
 
 

@@ -23,6 +23,7 @@ CURVE_FILE = "cost_ratio.csv"
 DRAWN_COLUMNS = ("steps", "cost_ratio")
 LOGGED = ("cost_ratio", "state_error", "relative_state_error", "median_cost_ratio", "worst_cost_ratio")
 POINTS_PER_RUN = 20
+FIRST_POINT = 100  # steps, at least; a fitted linear model can control a plant after a few hundred
 
 Curve = list[dict[str, float]]
 
@@ -35,8 +36,8 @@ class CostRatioCallback(BaseCallback):
     `Score` itself. Where no optimum can be computed, a warning says so once, and names the reference.
 
     :param eval_env: An environment of its own, not the one that is trained on.
-    :param eval_freq: In environment steps. By default, a twentieth of the run; where there is no optimum, no less than
-        an episode's limit.
+    :param eval_freq: In environment steps. By default, a twentieth of the run, and halves of that at the start. Where
+        there is no optimum, no less than an episode's limit.
     :param log_path: A folder in which to keep the curve as `cost_ratio.csv`.
     """
 
@@ -63,12 +64,15 @@ class CostRatioCallback(BaseCallback):
             raise ValueError("CostRatioCallback needs an environment of its own: it would cut training's episodes")
         steps = self.model._total_timesteps - self.model.num_timesteps
         self._interval = self.eval_freq or max(steps // POINTS_PER_RUN, self._trial.shortest_interval)
-        self._due, self._resumed = self.model.num_timesteps + self._interval, _clocks()
+        self._first, self._wait = self.model.num_timesteps, float(self._interval)
+        while self.eval_freq is None and self._wait / 2 >= max(FIRST_POINT, self._trial.shortest_interval):
+            self._wait /= 2
+        self._resumed = _clocks()
         self._is_running = True
 
     def _on_step(self) -> bool:
-        if self._is_running and self._due <= self.num_timesteps < self.model._total_timesteps:
-            self._due += self._interval
+        if self._is_running and self._first + self._wait <= self.num_timesteps < self.model._total_timesteps:
+            self._wait += min(self._wait, self._interval)
             self._evaluate(self._trial.few_draws)
         return True
 
