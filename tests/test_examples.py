@@ -80,9 +80,13 @@ def test_the_demo_prints_three_costs_and_draws_them(briefly, capsys):
 
 @pytest.mark.dolfinx
 @pytest.mark.parametrize(
-    "page",
-    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "gym.make(" in page.read_text()],
-    ids=lambda page: page.name,
+    ("page", "briefly"),
+    [
+        pytest.param(page, 1500 if page.stem == "many-actuators" else 400, id=page.name)  # Q has to turn local there
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        if "gym.make(" in page.read_text()
+    ],
+    indirect=["briefly"],
 )
 def test_the_snippets_of_a_page_run_in_order(page, briefly):
     names = {}

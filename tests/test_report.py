@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import QUICK, diffusion, heat
 from pages import pictures
+from stable_baselines3.common.callbacks import ConvertCallback
 
 from pde_envs import PDEEnv, SolverError, rollout
 from pde_envs.optimal import ControlSequence, optimum
@@ -135,6 +136,12 @@ def test_a_stored_curve_keeps_its_figures_and_says_which_ratio_it_has(env, tmp_p
     (tmp_path / "later.csv").write_text("steps,cost_ratio,relative_state_error,format_version\n1,1,0,3\n")
     with pytest.raises(ValueError, match="version 3, newer than 2"):
         read_curve(tmp_path / "later.csv")
+
+
+def test_the_default_curve_resolves_the_first_few_hundred_steps(env):
+    progress = CostRatioCallback(gym.make("PDE-Lin1D-v0"))
+    HJDQN("MlpPolicy", env, seed=0).learn(20_000, [progress, ConvertCallback(lambda *_: len(progress.curve) < 5)])
+    assert [point["steps"] for point in progress.curve[:5]] == [125, 250, 500, 1000, 2000]
 
 
 def test_a_curve_of_format_2_opens_whole_and_is_drawn():

@@ -34,7 +34,7 @@ class LocalNetwork(SquaresNetwork):
         super().__init__(action_space, observer.details, None, net_arch, outputs, activation_fn, inputs=size)
         self.place_gains = nn.Parameter(th.zeros(observer.places.shape[1], size))
         # A patch is symmetric: if j is i's k-th neighbour, then i is j's k-th from the end.
-        mirrored = observer.neighbours * cells + th.arange(cells - 1, -1, -1)
+        mirrored = observer.neighbours * cells + th.arange(cells - 1, -1, -1).to(observer.neighbours)
         for name, array in {"neighbours": observer.neighbours, "places": observer.places, "mirrored": mirrored}.items():
             self.register_buffer(name, array.clone(), persistent=False)
 
