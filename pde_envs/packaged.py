@@ -1,7 +1,5 @@
 """The operator files that the wheel carries, and the benchmarks that run on them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from importlib import import_module
 from numbers import Real

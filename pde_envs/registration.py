@@ -1,7 +1,5 @@
 """Registration with Gymnasium, in this process and in the worker processes that it starts."""
 
-from __future__ import annotations
-
 import multiprocessing.process
 import os
 import pickle

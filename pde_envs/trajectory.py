@@ -67,7 +67,7 @@ class Trajectory:
         terms, moments = self.operators.outputs, list(zip(self.states, self.times, strict=True))
         return {name: np.array([term.total(*moment) for moment in moments]) for name, term in terms.items()}
 
-    def first(self, steps: int) -> "Trajectory":
+    def first(self, steps: int) -> Trajectory:
         """A copy of the first steps, which lets the rest be freed."""
         states = self.states[: steps + 1].copy()
         return replace(self, states=states, controls=self.controls[:steps], costs=self.costs[:steps])

@@ -48,10 +48,11 @@ class PDEVecEnv(DummyVecEnv):
         if all(env.scheme is first.scheme for env in envs):
             states, costs = first.solve(states, controls, steps, noise)
         else:  # each has its own draw of the parameters
-            solved = map(PDEEnv.solve, envs, states, controls, steps, [None] * len(envs) if noise is None else noise)
+            noises = [None] * len(envs) if noise is None else noise
+            solved = map(PDEEnv.solve, envs, states, controls, steps, noises, strict=True)
             states, costs = map(np.array, zip(*solved, strict=True))
         observations, rewards, terminated, truncated, infos = zip(
-            *map(PDEEnv.accept, envs, controls, costs.tolist(), states), strict=True
+            *map(PDEEnv.accept, envs, controls, costs.tolist(), states, strict=True), strict=True
         )
         batch = np.array(observations)
         for index, info in enumerate(infos):

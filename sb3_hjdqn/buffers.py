@@ -47,7 +47,7 @@ class Batch(NamedTuple):
     follows: th.Tensor | None = None  # with traces: 1 where the transition really follows the one before it
     weights: th.Tensor | None = None  # of importance
 
-    def drawn(self) -> "Batch":
+    def drawn(self) -> Batch:
         """Without the successors."""
         return Batch(self.indices, *(column[: len(self.indices)] for column in self[1:-2]), None, self.weights)  # type: ignore[call-arg]
 

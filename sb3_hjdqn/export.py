@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from sb3_hjdqn.hjdqn import HJDQN
 
 
-def export_controller(
-    model: "HJDQN", path: storage.File, vec_normalize: VecNormalize | str | Path | None = None
-) -> None:
+def export_controller(model: HJDQN, path: storage.File, vec_normalize: VecNormalize | str | Path | None = None) -> None:
     """Write what `predict` does with its state. The memory is the control, any state that it needs, and the step."""
     if find_spec("onnx") is None:
         raise ImportError('export needs onnx, and running the file onnxruntime: pip install "sb3-hjdqn[export]"')
@@ -47,7 +45,7 @@ def export_controller(
         stream.write(graph.SerializeToString())
 
 
-def _statistics(model: "HJDQN", given: VecNormalize | str | Path | None) -> VecNormalize | None:
+def _statistics(model: HJDQN, given: VecNormalize | str | Path | None) -> VecNormalize | None:
     """What normalises the model's observations, if anything does."""
     statistics = load_from_pkl(given) if isinstance(given, (str, Path)) else given or model.get_vec_normalize_env()
     if not isinstance(statistics, VecNormalize | None):

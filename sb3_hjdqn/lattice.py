@@ -46,7 +46,7 @@ class Lattice(NamedTuple):
         places = [2 * self.sites / last - 1, 0.25**self.sites, 0.25 ** (last - self.sites)]
         return np.hstack([each * (self.period == 0) for each in places])
 
-    def check_repeats(self, other: "Lattice") -> None:
+    def check_repeats(self, other: Lattice) -> None:
         """Refuse a lattice that is not this one with more or fewer cells along its periodic axes."""
         if not np.array_equal(self.period > 0, other.period > 0):
             raise ValueError(f"the model was trained with the period {self.period}, not {other.period}")

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     def scalars(self) -> NDArray[np.int64]:
         return np.setdiff1d(np.arange(self.size), [entry for field in self.fields for entry in field.entries])
 
-    def counterparts(self, other: "Layout") -> NDArray[np.int64]:
+    def counterparts(self, other: Layout) -> NDArray[np.int64]:
         """For each entry, one of the same field or quantity in the other layout."""
         if (len(self.fields), len(self.scalars())) != (len(other.fields), len(other.scalars())):
             raise ValueError("the environment observes other fields or quantities than the model was trained on")

@@ -26,7 +26,7 @@ TRIAL_STARTS = 32
 CLEARLY_BETTER = 0.98  # a Q that was learned in the model has an edge there
 
 
-def learn_from_logs(model: "HJDQN", episodes: list[Episode], updates: int) -> None:
+def learn_from_logs(model: HJDQN, episodes: list[Episode], updates: int) -> None:
     """:param episodes: Those that the model's replay buffer holds."""
     found = replace(model._fit_calibration(remaining=0), steps=model.replay_buffer.steps_added)
     if found.model is None or found.scales is None:
@@ -69,7 +69,7 @@ def learn_from_logs(model: "HJDQN", episodes: list[Episode], updates: int) -> No
             model._rehearsal = Rehearsal(model.policy.q_net, real)  # type: ignore[arg-type]
 
 
-def _train(model: "HJDQN", rehearsal: Rehearsal, updates: int) -> None:
+def _train(model: HJDQN, rehearsal: Rehearsal, updates: int) -> None:
     task = Task(model.gamma, model.hold, has_gains=model.replay_buffer.has_gains)
     for done in range(updates):
         model._current_progress_remaining = 1 - done / updates

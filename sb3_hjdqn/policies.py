@@ -125,7 +125,7 @@ class HJDQNPolicy(BasePolicy):
         with th.no_grad():
             th._foreach_lerp_(self._averaged[1], self._averaged[0], tau)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> "HJDQNPolicy":
+    def _apply(self, *args: Any, **kwargs: Any) -> HJDQNPolicy:
         super()._apply(*args, **kwargs)  # a move to another device replaces the buffers
         self._find_averaged()
         return self
@@ -393,7 +393,7 @@ class PDECnnPolicy(MlpPolicy):
 
     def moved_to(
         self, observation_space: spaces.Box, action_space: spaces.Box, geometry: dict[str, Any]
-    ) -> "PDECnnPolicy":
+    ) -> PDECnnPolicy:
         """This local Q on a ring of another length, or on another mesh."""
         if not self.observer.is_local:
             raise ValueError(

@@ -31,7 +31,7 @@ class Record:
     def is_proven(self) -> bool:
         return len(self.episodes) >= FEWEST_EPISODES and min(self.episodes) > -np.inf
 
-    def clearly_beats(self, other: "Record") -> bool:
+    def clearly_beats(self, other: Record) -> bool:
         mean = np.mean(self.episodes)
         margin = max(DEVIATIONS * np.std(self.episodes, ddof=1), SHORTFALL * (self._best - mean))
         return bool(np.mean(other.episodes) < mean - margin)

@@ -27,7 +27,7 @@ def check_choice(name: str, value: Any, *choices: Any) -> None:
 @dataclass(frozen=True)
 class Settings:
     @classmethod
-    def of(cls, value: "Self | Mapping[str, Any] | None") -> Self:
+    def of(cls, value: Self | Mapping[str, Any] | None) -> Self:
         """Accept a dictionary too, as YAML files and saved models hold one."""
         if isinstance(value, cls):
             return value

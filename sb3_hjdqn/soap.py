@@ -46,7 +46,7 @@ class Soap(th.optim.Optimizer):
                 for block in pack.blocks:
                     block.move(rate)
 
-    def _pack(self, index: int) -> "_Pack | None":
+    def _pack(self, index: int) -> _Pack | None:
         """Of the group's weights that have a gradient."""
         parameters = [weights for weights in self.param_groups[index]["params"] if weights.grad is not None]
         if not parameters:

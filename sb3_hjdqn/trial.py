@@ -47,7 +47,7 @@ class Contender:
     def abandon(self, worst_reward: float | None) -> None:
         self.failed, self.steps[:] = True, 0
 
-    def beats(self, other: "Contender") -> bool:
+    def beats(self, other: Contender) -> bool:
         """Over the episodes that both have finished, or else over the first."""
         if self.failed or other.failed:
             return not self.failed

@@ -36,7 +36,7 @@ class NamedTag(int):
 
     name: str
 
-    def __new__(cls, number: int, name: str) -> "NamedTag":
+    def __new__(cls, number: int, name: str) -> NamedTag:
         tag = super().__new__(cls, number)
         tag.name = name
         return tag
@@ -73,7 +73,7 @@ class WrittenForm:
         )
 
     @classmethod
-    def of(cls, problem: Problem, role: str, system: System) -> "WrittenForm":
+    def of(cls, problem: Problem, role: str, system: System) -> WrittenForm:
         """The problem's "form", its "mass", or its cost's "functional"."""
         domain = system.domain
         state, time = StateSymbol(system.functions), NumberSymbol(domain.mesh, 0.0)

@@ -41,12 +41,12 @@ class GeneralTerm:
     def __reduce__(self) -> tuple[Any, ...]:
         return _written_again, self._origin, {"_numbers": self._numbers}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "GeneralTerm":
+    def __deepcopy__(self, memo: dict[int, Any]) -> GeneralTerm:
         own = self._written
         written = WrittenForm(own.system, own.form, own.state, own.time, own.parameters)
         return GeneralTerm(written, *self._origin).with_numbers(self._numbers)
 
-    def with_numbers(self, numbers: dict[str, float]) -> "GeneralTerm":
+    def with_numbers(self, numbers: dict[str, float]) -> GeneralTerm:
         """The term at these values of the parameters. It shares the compiled forms."""
         term = object.__new__(GeneralTerm)
         vars(term).update(vars(self), _numbers=numbers)

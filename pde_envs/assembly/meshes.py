@@ -27,7 +27,7 @@ class TaggedMesh:
     seams: Seams = field(default_factory=list)
 
     @classmethod
-    def of(cls, domain: Any, all_tags: list[Any], names: TagNames) -> "TaggedMesh":
+    def of(cls, domain: Any, all_tags: list[Any], names: TagNames) -> TaggedMesh:
         parts: dict[Tag, Indices] = {}
         for tags in all_tags:
             for number in np.unique(tags.values).tolist():
@@ -35,7 +35,7 @@ class TaggedMesh:
                 parts[tags.dim, number] = np.union1d(parts.get((tags.dim, number), entities), entities)
         return cls(domain, parts, {key: number for key, number in names.items() if (key[0], number) in parts})
 
-    def arrays(self) -> "MeshArrays":
+    def arrays(self) -> MeshArrays:
         domain, parts = self.mesh, {}
         domain.topology.create_entity_permutations()
         for (dimension, number), entities in self.parts.items():

@@ -75,7 +75,7 @@ class Space(Numbered):
         cells, points = zip(*located, strict=True)
         return self._matrix_of(np.array(cells), self._basis_at(np.vstack(points)))
 
-    def interpolation_to(self, other: "Space") -> sparse.csr_array:
+    def interpolation_to(self, other: Space) -> sparse.csr_array:
         """The matrix that maps nodal values to the values at the other space's `points`."""
         _, first = np.unique(other.cell_points, return_index=True)
         cells, local = np.divmod(first, other.cell_nodes.shape[1])

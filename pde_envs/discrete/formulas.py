@@ -14,25 +14,25 @@ class Formula:
 
     __slots__ = ("__weakref__", "operands", "operation", "symbols", "value")
 
-    def __init__(self, operation: str, operands: tuple["Formula", ...], value: Any) -> None:
+    def __init__(self, operation: str, operands: tuple[Formula, ...], value: Any) -> None:
         self.operation, self.operands, self.value = operation, operands, value
         self.symbols: frozenset[str] = frozenset([value] if operation == "symbol" else []).union(
             *(each.symbols for each in operands)
         )
 
-    def __add__(self, other: "Formula | float") -> "Formula":
+    def __add__(self, other: Formula | float) -> Formula:
         return apply("add", self, other)
 
-    def __mul__(self, other: "Formula | float") -> "Formula":
+    def __mul__(self, other: Formula | float) -> Formula:
         return apply("multiply", self, other)
 
-    def __truediv__(self, other: "Formula | float") -> "Formula":
+    def __truediv__(self, other: Formula | float) -> Formula:
         return apply("divide", self, other)
 
-    def __pow__(self, other: "Formula | float") -> "Formula":
+    def __pow__(self, other: Formula | float) -> Formula:
         return apply("power", self, other)
 
-    def __neg__(self) -> "Formula":
+    def __neg__(self) -> Formula:
         return self * -1
 
 

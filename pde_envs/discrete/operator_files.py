@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from boltons.fileutils import atomic_save
@@ -19,7 +19,6 @@ from scipy import sparse
 from pde_envs.discrete.formulas import ZERO, symbol, to_arrays
 
 Contents = dict[str, Any]  # of arrays, sparse matrices, numbers, text and further contents
-T = TypeVar("T")
 
 
 def _with_fields(contents: Contents) -> Contents:
@@ -63,7 +62,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
-def read(path: str | os.PathLike[str], build: Callable[[Contents], T]) -> T:
+def read[T](path: str | os.PathLike[str], build: Callable[[Contents], T]) -> T:
     """Call `build` on the file's contents, upgraded to the current version."""
     with open(path, "rb") as file:
         try:

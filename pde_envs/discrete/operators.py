@@ -111,13 +111,13 @@ class Operators:
         if attractor.states is not None:
             finite_array("the attractor's states", attractor.states, (attractor.count, len(self.coordinates)))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Operators":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Operators:
         # Gymnasium deep-copies an environment's arguments for each wrapper. Only DOLFINx's objects ever change.
         if not self._needs_dolfinx():
             return self
         return replace(self, **copy.deepcopy(self._present((*TERMS, "parameters")), memo))
 
-    def at(self, values: Values) -> "Operators":
+    def at(self, values: Values) -> Operators:
         """With these values for some or all of the parameters."""
         values = {**self.parameters.values, **values}
         return self if values == self.parameters.values else replace(self, **self.parameters.changes(values))
@@ -207,11 +207,11 @@ class Operators:
         return contents
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Operators":
+    def load(cls, path: str | os.PathLike[str]) -> Operators:
         return operator_files.read(path, cls._from_contents)
 
     @classmethod
-    def _from_contents(cls, contents: dict[str, Any]) -> "Operators":
+    def _from_contents(cls, contents: dict[str, Any]) -> Operators:
         for name in contents.keys() & TERMS:
             contents[name] = StoredTerm.from_contents(contents[name], len(contents["coordinates"]))
         for name, term in contents.get("outputs", {}).items():

@@ -65,7 +65,7 @@ class Parameters:
                 raise ValueError(f"the parameter {name!r} must be a number or a function of time, not {value!r}")
         return values
 
-    def narrowed(self, given: Any) -> tuple["Parameters", Values]:
+    def narrowed(self, given: Any) -> tuple[Parameters, Values]:
         """With the ranges and numbers that a user gives in place of its ranges; and the schedules among them."""
         self._check_names(given)
         schedules = self.checked({name: value for name, value in given.items() if callable(value)})
@@ -99,7 +99,7 @@ class Parameters:
         return vars(self) | {"terms": terms}
 
     @classmethod
-    def from_contents(cls, contents: dict[str, Any], size: int) -> "Parameters":
+    def from_contents(cls, contents: dict[str, Any], size: int) -> Parameters:
         contents["ranges"] = {name: as_range(name, limits) for name, limits in contents["ranges"].items()}
         contents["terms"] = {
             role: StoredTerm.from_contents(term, size) for role, term in contents.get("terms", {}).items()

@@ -102,7 +102,9 @@ class Scheme:
         """Where it fails, Newton's method takes the step."""
         assert self._semi_implicit is not None
         if state.ndim > 1:
-            return np.array(list(map(self._semi_implicit_step, state, control, np.broadcast_to(k, len(state)))))
+            return np.array(
+                list(map(self._semi_implicit_step, state, control, np.broadcast_to(k, len(state)), strict=True))
+            )
         following = self._semi_implicit.advance(state, control, k)
         return self._solutions(state, control, k)[-1] if following is None else following
 

@@ -114,7 +114,7 @@ class StoredTerm:
         return weights.dot(integrands(state, time))
 
     @cached_property
-    def _summands(self) -> tuple[Array, "_AtPoints"]:
+    def _summands(self) -> tuple[Array, _AtPoints]:
         weights = np.concatenate([factored(formula)[0] * each.weights.ravel() for each, formula in self._integrands])
         return weights, _AtPoints([(each, factored(formula)[1]) for each, formula in self._integrands], self._size)
 
@@ -157,7 +157,7 @@ class StoredTerm:
         return {str(number): vars(integral) for number, integral in enumerate(self.integrals)}
 
     @classmethod
-    def from_contents(cls, contents: dict[str, Any], size: int) -> "StoredTerm":
+    def from_contents(cls, contents: dict[str, Any], size: int) -> StoredTerm:
         empty: dict[str, Any] = {"nodes": {}, "bases": {}, "coefficients": {}}  # a file leaves these out
         return cls([Integral(**empty | each) for each in contents.values()], size)
 

@@ -154,7 +154,7 @@ def _minimise(
                 cost, gradient = (
                     function(guess + x.reshape(guess.shape) @ unit) if x.any() else (first_cost, first_gradient)
                 )
-        except (SolverError, FloatingPointError):
+        except SolverError, FloatingPointError:
             return 1e3, np.zeros_like(x)  # makes the line search back off
         slope = gradient @ unit.T / size
         return cost / size, slope.ravel()

@@ -1,14 +1,12 @@
 """What is dear to compute for a problem, kept as long as its environment lives."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from boltons.cacheutils import LRU
 
 from pde_envs.discrete.scheme import Scheme
-
-T = TypeVar("T")
 
 _kept: WeakKeyDictionary[Scheme, Any] = WeakKeyDictionary()
 
@@ -18,7 +16,7 @@ def kept_for(scheme: Scheme) -> Any:
     return _kept.setdefault(scheme, LRU(max_size=12))
 
 
-def remembered(scheme: Scheme, key: Hashable, compute: Callable[[], T]) -> T:
+def remembered[T](scheme: Scheme, key: Hashable, compute: Callable[[], T]) -> T:
     results = kept_for(scheme)
     if key not in results:
         results[key] = compute()

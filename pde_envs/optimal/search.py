@@ -38,7 +38,7 @@ class Search:
         self.plan = plan or self._played(findings.controls)
 
     @classmethod
-    def begin(cls, shooting: Shooting, steps: int) -> "Search":
+    def begin(cls, shooting: Shooting, steps: int) -> Search:
         try:
             plan = best_run(shooting, steps)
         except SolverError:  # the feedback alone lets the state blow up
@@ -50,7 +50,7 @@ class Search:
         search._try_pushes()
         return search
 
-    def lengthened(self, steps: int) -> "Search":
+    def lengthened(self, steps: int) -> Search:
         """A longer plan starts and ends much as this one does, and lingers in between."""
         inputs, middle = self.inputs, len(self.plan.controls) // 2
         inputs = np.insert(inputs, middle, np.tile(inputs[middle], (steps - len(inputs), 1)), axis=0)

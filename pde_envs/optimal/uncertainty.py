@@ -22,7 +22,7 @@ class Starts:
     spread: Array
 
     @classmethod
-    def known(cls, start: Array) -> "Starts":
+    def known(cls, start: Array) -> Starts:
         return cls(start, np.zeros((len(start), 0)))
 
     @property

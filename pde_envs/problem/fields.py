@@ -33,7 +33,7 @@ def takes_time(value: Any) -> bool:
         return any(map(takes_time, value.values()))
     try:
         parameters = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) == 2
 

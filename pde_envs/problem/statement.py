@@ -153,7 +153,7 @@ class Problem:
             for component in ([f"{name}[{axis}]" for axis in range(dimension)] if each.vector else [name])
         }
 
-    def varied(self, cells: int | None = None, **changes: Any) -> "Problem":
+    def varied(self, cells: int | None = None, **changes: Any) -> Problem:
         """The same problem with other `cells`, `nu`, `actuators` or `sensors`."""
         if cells is not None:
             if not isinstance(self.mesh, Grid):
@@ -163,5 +163,5 @@ class Problem:
             raise ValueError("this problem has no coefficient nu: give Problem a `nu`, and use `w.nu` in its form")
         return replace(self, **changes)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Problem:
         return self  # frozen, and Gymnasium deep-copies the arguments of every environment

@@ -60,7 +60,7 @@ class Calibration:
         return vars(self) | {"scales": None, "model": self.model and tuple(self.model)}
 
     @classmethod
-    def of(cls, value: "Calibration | dict[str, Any]") -> "Calibration":
+    def of(cls, value: Calibration | dict[str, Any]) -> Calibration:
         if isinstance(value, Calibration):
             return value
         return replace(cls(**value), model=LinearModel(*value["model"]) if value.get("model") else None)

@@ -26,7 +26,7 @@ class Modes(NamedTuple):
         """With features for observations."""
         return [each._replace(observations=self.features(np.asarray(each.observations))) for each in episodes]
 
-    def at_random(self, layout: Layout) -> "Modes":
+    def at_random(self, layout: Layout) -> Modes:
         """As many random orthonormal directions."""
         directions = np.linalg.qr(np.random.standard_normal(self.basis.shape))[0]
         return self._replace(basis=(layout.shares()[:, None] * directions).astype(np.float32))

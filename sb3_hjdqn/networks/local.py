@@ -38,7 +38,7 @@ class LocalNetwork(SquaresNetwork):
         for name, array in {"neighbours": observer.neighbours, "places": observer.places, "mirrored": mirrored}.items():
             self.register_buffer(name, array.clone(), persistent=False)
 
-    def take_over(self, other: "LocalNetwork") -> None:
+    def take_over(self, other: LocalNetwork) -> None:
         """Become the same local term as one on another lattice."""
         count, weights = len(self.low), other.state_dict() | {"low": self.low, "high": self.high}
         for name in ("input_origin", "input_scale"):  # alike in all cells

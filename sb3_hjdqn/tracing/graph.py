@@ -20,7 +20,7 @@ OPSET = 18
 class Symbol(th.Tensor):
     """What does not depend on a symbol is computed as usual, and enters the graph as a constant."""
 
-    graph: "Graph"
+    graph: Graph
     label: str
     __torch_function__ = th._C._disabled_torch_function_impl  # type: ignore[assignment]
 

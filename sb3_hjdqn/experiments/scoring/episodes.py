@@ -33,7 +33,7 @@ class Episode:
     trajectory: Trajectory | None = None  # of a PDE
 
     @classmethod
-    def of(cls, run: Trajectory, steps: int) -> "Episode":
+    def of(cls, run: Trajectory, steps: int) -> Episode:
         outputs = {name: values[1:] for name, values in run.outputs().items()}
         return cls(cost_of(run, steps), run.costs, run.controls, outputs, trajectory=run)
 

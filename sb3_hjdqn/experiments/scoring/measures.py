@@ -112,7 +112,7 @@ def state_figures(run: Trajectory, optimal: Trajectory, entries: slice = slice(N
 
     norm, error, reference = math.inf, math.inf, integral(optimal.states)
     if len(run.costs) == len(optimal.costs):
-        norm, error = integral(run.states), integral(map(np.subtract, run.states, optimal.states))
+        norm, error = integral(run.states), integral(map(np.subtract, run.states, optimal.states, strict=True))
     return {
         "state_norm": norm,
         "optimal_state_norm": reference,

@@ -36,7 +36,7 @@ class Trial(Entrant):
         self._pinned: Any = LRU(max_size=self.few_draws)  # an environment keeps its optimum
         self._latest: tuple[Hashable, Yardstick] | None = None  # only one, because it holds a trajectory
 
-    def at(self, seed: int, parameters: dict[str, float]) -> "Trial":
+    def at(self, seed: int, parameters: dict[str, float]) -> Trial:
         """The same model and environment, with parameters that are not drawn."""
         other = copy(self)
         other.seed, other.parameters, other.draws_parameters = seed, parameters, False

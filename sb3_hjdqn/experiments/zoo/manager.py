@@ -173,7 +173,7 @@ class Manager(ExperimentManager):
         with signals.handling(self._stopper.handle):
             try:
                 super().learn(patches.keeping_its_clock(model) if finishes_a_run else model)
-            except (OSError, EOFError):
+            except OSError, EOFError:
                 if self._stopper.received is None:  # else the signal took the terminal, or a pipe's reader
                     raise
             self._save(model)

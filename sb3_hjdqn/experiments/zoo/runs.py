@@ -36,7 +36,7 @@ class SavedRun:
     hyperparams: dict[str, Any]  # with the `env_kwargs` that it trained on
 
     @classmethod
-    def at(cls, folder: Path) -> "SavedRun":
+    def at(cls, folder: Path) -> SavedRun:
         found = sorted(folder.glob("*/args.yml"))
         if len(found) != 1:
             inside = sorted(path.parents[1] for depth in (2, 3) for path in folder.glob("*/" * depth + "args.yml"))
@@ -53,7 +53,7 @@ class SavedRun:
             raise ValueError(f"the settings in {settings} are damaged") from error
 
     @classmethod
-    def of_model(cls, model_file: str) -> "SavedRun | None":
+    def of_model(cls, model_file: str) -> SavedRun | None:
         """The run in whose folder the model lies, if any."""
         folder = Path(model_file).parent
         return cls.at(folder) if Path(model_file).is_file() and any(folder.glob("*/args.yml")) else None
