@@ -1,13 +1,17 @@
 """The version of each kind of stored file, and every upgrade of an older one."""
 
+import base64
 import json
 import math
 import os
+import sys
+import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
 from typing import Any
 
+from sb3_hjdqn.defaults import LEARNING_RATE
 from sb3_hjdqn.storage import File, check_version
 
 Record = dict[str, Any]
@@ -32,6 +36,25 @@ def model_file(file: File) -> File:
         raise ValueError(f"{file} is not an HJDQN model, or it is damaged") from error
     check_version(file, version, MODEL_VERSION)
     return file
+
+
+def stand_ins(file: File, given: Record) -> Record:
+    """SB3's `custom_objects` for functions that another Python stored as bytecode, which would crash this one.
+
+    :param given: The user's own replacements.
+    """
+    with zipfile.ZipFile(file) as archive:
+        if f"Python: {sys.version_info.major}.{sys.version_info.minor}." in archive.read("system_info.txt").decode():
+            return {}
+        data = json.loads(archive.read("data"))
+    pickled = {name: each.get(":serialized:", "") for name, each in data.items() if isinstance(each, dict)}
+    foreign = {name for name, text in pickled.items() if b"CodeType" in base64.b64decode(text)}
+    known = {"lr_schedule": None, "learning_rate": LEARNING_RATE} | given  # the first follows from the second
+    if missing := sorted(foreign - known.keys()):
+        raise ValueError(f"{file} holds code from another version of Python: pass {missing} again in custom_objects")
+    if "learning_rate" in foreign - given.keys():
+        warnings.warn(f"the schedule in {file} is another Python's: to train on, pass learning_rate", stacklevel=3)
+    return {name: known[name] for name in foreign}
 
 
 def upgrade_model(attributes: Record) -> None:

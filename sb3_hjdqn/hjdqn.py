@@ -449,15 +449,24 @@ class HJDQN(CalibratingAlgorithm):
             OffPolicyAlgorithm.save(stored, stream, exclude, include)
 
     @classmethod
-    def load(cls, path: storage.File, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> Self:
+    def load(
+        cls,
+        path: storage.File,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Self:
         """Keyword arguments replace the stored settings. `policy_kwargs` must agree with them."""
         policy_kwargs = kwargs.pop("policy_kwargs", None) or {}
-        model = super().load(formats.model_file(path), None, *args, **kwargs)
+        file, replaced = formats.model_file(path), kwargs | (custom_objects or {})
+        custom_objects = (custom_objects or {}) | formats.stand_ins(file, replaced)
+        model = super().load(file, None, device, custom_objects, *args, **kwargs)
         for name, value in policy_kwargs.items():
             stored: Any = model.policy_kwargs.get(name)
             if value is not None and not np.array_equal(value, stored):
                 raise ValueError(f"policy_kwargs has {name}={value!r}, but the model was built with {stored!r}")
-        replaced = kwargs | (kwargs.get("custom_objects") or {})
         model.from_data = [name for name in model.from_data if name not in replaced]
         if env is not None:  # SB3 would refuse other spaces, which a local Q can take
             env = cls._wrap_env(env, model.verbose)

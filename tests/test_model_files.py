@@ -224,3 +224,29 @@ def test_a_model_acts_as_before_with_its_saved_normalisation(tmp_path):
     training.save(tmp_path / "statistics.pkl")
     restored = VecNormalize.load(tmp_path / "statistics.pkl", make_vec_env("PDE-Lin1D-v0"))
     assert score(HJDQN.load(tmp_path / "model"), restored) == score(model, gym.make("PDE-Lin1D-v0"))
+
+
+def as_if_from_python_3_12(model, path):
+    model.save(path.with_name("own.zip"))
+    with zipfile.ZipFile(path.with_name("own.zip")) as own, zipfile.ZipFile(path, "w") as other:
+        for name in own.namelist():
+            other.writestr(name, "- Python: 3.12.13" if name == "system_info.txt" else own.read(name))
+    return path
+
+
+def test_a_schedule_from_another_python_is_never_run_and_the_controller_is_whole(tmp_path):
+    model = HJDQN("MlpPolicy", "Pendulum-v1", learning_rate=lambda left: 0.5 * left, seed=0).learn(120)
+    path, observation = as_if_from_python_3_12(model, tmp_path / "other.zip"), np.float32([1, 0, 0.3])
+    with pytest.warns(UserWarning, match="pass learning_rate"):
+        loaded = HJDQN.load(path)
+    assert loaded.lr_schedule(1) == 0.005 and loaded.predict(observation)[0] == model.predict(observation)[0]
+    assert HJDQN.load(path, learning_rate=lambda left: 0.25).lr_schedule(1) == 0.25
+    assert HJDQN.load(tmp_path / "own.zip").lr_schedule(1) == 0.5
+
+
+def test_other_code_from_another_python_is_asked_for_by_name(tmp_path):
+    settings = {"activation_fn": type("Own", (th.nn.SiLU,), {"extra_repr": lambda self: "own"})}
+    path = as_if_from_python_3_12(HJDQN("MlpPolicy", "Pendulum-v1", policy_kwargs=settings), tmp_path / "other.zip")
+    with pytest.raises(ValueError, match=r"another version of Python: pass \['policy_kwargs'\] again"):
+        HJDQN.load(path)
+    assert "Own(own)" in repr(HJDQN.load(path, custom_objects={"policy_kwargs": settings}).policy)
