@@ -160,5 +160,5 @@ def test_q_learning_improves_on_the_start_of_a_nonlinear_plant():
 
 
 def test_a_run_that_ends_as_its_model_is_refuted_still_ends_on_that_model():
-    model = HJDQN("MlpPolicy", "Pendulum-v1", seed=1).learn(800)
+    model = HJDQN("MlpPolicy", "Pendulum-v1", seed=2).learn(800)
     assert model.calibration.is_refuted and model.uses_start

@@ -7,6 +7,7 @@ import torch as th
 from gymnasium.wrappers import FrameStackObservation
 from helpers import MODEL_FREE, QUICK, Scalar, diffusion, everything_in, heat
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3 import TD3
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -138,10 +139,12 @@ def test_action_noise_replaces_the_default_noise(n_envs):
 
 @pytest.mark.parametrize(
     ("settings", "updates"),
-    [({"train_freq": 10, "gradient_steps": 3}, 33), ({"train_freq": (1, "episode"), "gradient_steps": -1}, 110)],
+    [({"train_freq": 10, "gradient_steps": 3}, 30), ({"train_freq": (1, "episode"), "gradient_steps": -1}, 100)],
 )
 def test_train_freq_and_gradient_steps_count_as_in_sb3(settings, updates):
     assert HJDQN("MlpPolicy", Scalar(), hold=1, **QUICK, **settings).learn(200)._n_updates == updates
+    peer = TD3("MlpPolicy", Scalar(), policy_kwargs={"net_arch": [4]}, **QUICK, **settings)
+    assert peer.learn(200)._n_updates == updates
 
 
 def test_the_callers_arguments_and_thread_count_stay_as_they_were(env):
