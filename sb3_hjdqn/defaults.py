@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sb3_hjdqn.calibration import Calibration
-from sb3_hjdqn.calibration.verdict import SMALLEST_GAP, start_gamma
+from sb3_hjdqn.calibration.linear_model import start_gamma
+from sb3_hjdqn.calibration.verdict import SMALLEST_GAP
 
 TOTAL_TIMESTEPS = 20_000
 FIRST_CALIBRATION = 100  # steps

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from helpers import MODEL_FREE, Scalar, diffusion, everything_in, heat
-from linear_plants import heated, random_lq, vibrating
+from linear_plants import LINEAR_PLANTS, heated, random_lq, vibrating
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -162,3 +162,10 @@ def test_q_learning_improves_on_the_start_of_a_nonlinear_plant():
 def test_a_run_that_ends_as_its_model_is_refuted_still_ends_on_that_model():
     model = HJDQN("MlpPolicy", "Pendulum-v1", seed=2).learn(800)
     assert model.calibration.is_refuted and model.uses_start
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_cost_that_arises_downstream_of_the_only_sensor_is_met_by_feedforward(seed):
+    """Seed 1 meets a filter with a falsely unstable mode, and seed 2 data whose mean is far from the start."""
+    channel = LINEAR_PLANTS["channel, 1 sensor upstream"]()
+    assert channel.cost_ratio(HJDQN("MlpPolicy", channel, seed=seed).learn(1600), range(3)) < 1.2

@@ -6,8 +6,8 @@ import pytest
 import torch as th
 from gymnasium.wrappers import FrameStackObservation
 from helpers import MODEL_FREE, QUICK, Scalar, diffusion, everything_in, heat
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3 import TD3
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy

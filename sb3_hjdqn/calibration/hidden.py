@@ -57,8 +57,11 @@ def _marks_episodes(episodes: list[Episode]) -> bool:
     return bool((np.linalg.eigvalsh(changes.T @ changes / len(z)) < PAST_PRECISION**2).any())
 
 
-def with_hidden_states(episodes: list[Episode], window: Window) -> list[Episode]:
-    """The episodes with the hidden states appended to their features."""
+def with_hidden_states(episodes: list[Episode], window: Window) -> tuple[list[Episode], list[Array]]:
+    """The episodes with the hidden states appended to their features, and guesses of those states at the start.
+
+    A window from the start knows them. Otherwise the plant may have had its mean past, or have rested without control.
+    """
     pasts = _pasts(episodes, window)
     past, controls, rewards, next_past = steps_of(pasts)
     size = episodes[0].observations.shape[1]
@@ -75,7 +78,12 @@ def with_hidden_states(episodes: list[Episode], window: Window) -> list[Episode]
     variances, directions = np.linalg.eigh(futures.T @ moments @ futures)
     kept = np.flatnonzero(variances > SMALLEST_HIDDEN**2)[::-1][:MOST_HIDDEN]
     to_hidden = futures @ directions[:, kept] / variances[kept] ** 0.25
-    return [Episode(np.hstack([y[:, :size], (y - mean) @ to_hidden]), u, r) for y, u, r in pasts]
+    extended = [Episode(np.hstack([y[:, :size], (y - mean) @ to_hidden]), u, r) for y, u, r in pasts]
+    if window.fading:
+        return extended, [np.mean([episode.observations[0, size:] for episode in extended], axis=0)]
+    first = np.mean([episode.observations[0] for episode in episodes], axis=0)
+    at_rest = np.tile(np.r_[first, np.clip(0, controls.min(axis=0), controls.max(axis=0))], window.lags)
+    return extended, [np.zeros(len(kept)), (at_rest - mean) @ to_hidden]
 
 
 def _pasts(episodes: list[Episode], window: Window) -> list[Episode]:

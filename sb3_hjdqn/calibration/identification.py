@@ -8,7 +8,7 @@ from sb3_hjdqn.calibration.cost import fit_cost
 from sb3_hjdqn.calibration.evidence import prediction_errors
 from sb3_hjdqn.calibration.hidden import Window, windows_for, with_hidden_states
 from sb3_hjdqn.calibration.kalman import Kalman, fit_kalman
-from sb3_hjdqn.calibration.linear_model import LinearModel
+from sb3_hjdqn.calibration.linear_model import LinearModel, start_gamma
 from sb3_hjdqn.calibration.locality import Shapes, with_local_coupling
 from sb3_hjdqn.calibration.regression import Array, Episode, regress, size_weights, steps_of, whitener, with_ones
 
@@ -28,14 +28,14 @@ def identify(episodes: list[Episode]) -> Identified:
     """Memory must earn its place, by predicting the observations far better or the rewards clearly better."""
     without, with_past = prediction_errors(episodes)
     if without > 0.05 and with_past < 0.3 * without:
-        return _with_filter(episodes)
+        return _last_sound(_with_filters(episodes))
     plain = _with_cost(*_dynamics(episodes), None, episodes)
     # A past that adds nothing to the features may still show the cost, or only mimic one that is not quadratic.
     least_misfit, share = (GOOD_MISFIT, CLEARLY_BETTER) if with_past < 1.25 * without else (BAD_MISFIT, FAR_BETTER)
     if without > 0.02 and plain.misfit > least_misfit:
-        filtered = _with_filter(episodes)
-        if filtered.misfit < share * plain.misfit:
-            return filtered
+        filtered = _with_filters(episodes)
+        if filtered[-1].misfit < share * plain.misfit:
+            return _last_sound(filtered)
     return plain
 
 
@@ -66,26 +66,48 @@ def _dynamics(episodes: list[Episode]) -> tuple[Array, Array]:
     return step, errors.T @ errors / (weights @ weights)
 
 
-def _with_filter(episodes: list[Episode]) -> Identified:
-    """A later window has more to fit, so it must predict the rewards and the features clearly better together."""
+def _with_filters(episodes: list[Episode]) -> list[Identified]:
+    """Ever better ones. A later window has more to fit, so it must predict rewards and features clearly better."""
     seen = episodes[0].observations.shape[1]
 
     def error(found: Identified) -> float:
         return max(found.misfit, GOOD_MISFIT) * np.trace(found.model.noise[:seen, :seen]) ** 0.5
 
-    best, *others = (_from_window(episodes, window) for window in windows_for(episodes))
-    for other in others:
-        best = other if error(other) < CLEARLY_BETTER * error(best) else best
-    return best
+    kept: list[Identified] = []
+    for window in windows_for(episodes):
+        found = _from_window(episodes, window)
+        if not kept or error(found) < CLEARLY_BETTER * error(kept[-1]):
+            kept.append(found)
+    return kept
+
+
+def _last_sound(candidates: list[Identified]) -> Identified:
+    """The last whose Q does not fit far worse than another's. One step hides a falsely unstable mode, but Q cannot."""
+    errors = np.array([_q_error(each) for each in candidates])
+    return candidates[np.flatnonzero(FAR_BETTER * errors <= errors.min())[-1]]
+
+
+def _q_error(found: Identified) -> float:
+    """The typical Bellman error of the model's own Q."""
+    gamma = start_gamma(max(len(episode.rewards) for episode in found.episodes))
+    try:
+        q = found.model.exact_q(gamma)
+    except np.linalg.LinAlgError:
+        return np.inf
+    return float(np.nan_to_num(np.median(abs(q.bellman_errors(found.episodes, gamma))), nan=np.inf))
 
 
 def _from_window(episodes: list[Episode], window: Window) -> Identified:
-    extended, seen = with_hidden_states(episodes, window), episodes[0].observations.shape[1]
-    guess = bool(window.fading) * np.mean([episode.observations[0, seen:] for episode in extended], axis=0)
+    """Of a start that no sensor sees, only the rewards tell. So another guess is tried while they fit badly."""
+    extended, (guess, *others) = with_hidden_states(episodes, window)
     step, noise = _dynamics(extended)
     states = steps_of(extended)[0]
     spread = np.atleast_2d(np.cov(states.T, aweights=size_weights(states) ** 2))
-    return _with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes))
+    best = _with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes))
+    for guess in others if best.misfit > BAD_MISFIT else ():
+        other = _with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes))
+        best = other if other.misfit < CLEARLY_BETTER * best.misfit else best
+    return best
 
 
 def _with_cost(step: Array, noise: Array, kalman: Kalman | None, episodes: list[Episode]) -> Identified:

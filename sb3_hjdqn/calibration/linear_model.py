@@ -5,9 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from sb3_hjdqn.calibration.regression import Array, with_ones
+from sb3_hjdqn.calibration.regression import Array, Episode, steps_of, with_ones
 
 LARGEST_DISCOUNT = 1 - 1e-6
+
+
+def start_gamma(episode_steps: int) -> float:
+    """The discount of the identified start. Without one, a mode that the fit leaves barely unstable would own Q."""
+    return 1 - 1 / max(2000, 5 * episode_steps)
 
 
 class Quadratic(NamedTuple):
@@ -21,6 +26,13 @@ class Quadratic(NamedTuple):
 
     def __call__(self, states: Array, controls: Array) -> Array:
         return -quadratic_form(self.matrix, states, controls)
+
+    def bellman_errors(self, episodes: list[Episode], gamma: float) -> Array:
+        """Each over its step's cost and the median one. What they share is left out: it changes no control."""
+        x, u, rewards, next_x = steps_of(episodes)
+        costs = rewards.max() - rewards
+        errors = (rewards + gamma * self(next_x, self.best(next_x)) - self(x, u)) / (costs + (np.median(costs) or 1))
+        return errors - np.median(errors)
 
     @property
     def curvature(self) -> Array:

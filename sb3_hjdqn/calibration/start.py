@@ -50,14 +50,12 @@ def examine(found: Identified, gamma: float, limits: Limits) -> Start:
     half_range = (limits.high - limits.low) / 2
     span = np.clip(SPAN_PER_NOISE * noise, SMALLEST_SPAN * half_range, half_range)
 
-    x, u, rewards, next_x = steps_of(found.episodes)
-    costs, values = rewards.max() - rewards, q(x, u)
-    errors = (rewards + gamma * q(next_x, q.best(next_x)) - values) / (costs + (np.median(costs) or 1))
-    errors = np.clip(errors - np.median(errors), -1, 1)
+    x, u = steps_of(found.episodes)[:2]
+    errors = np.clip(q.bellman_errors(found.episodes, gamma), -1, 1)
     wrong = systematic_part(errors, x, u, sees_all=found.kalman is None)
     limited = _price_of_limits(q, controls, limits) / (stake or 1)
     slopes = np.linalg.norm(2 * (u - q.best(x)) @ q.curvature, axis=1)
-    figures = {"loss": np.mean(errors**2) / 2, "q_value": np.median(values), "q_gradient_norm": np.median(slopes)}
+    figures = {"loss": np.mean(errors**2) / 2, "q_value": np.median(q(x, u)), "q_gradient_norm": np.median(slopes)}
     gap = max(wrong, min(limited, LARGEST_LIMIT_GAP))
     return Start(np.roll(rest, len(span)) if second_half <= SETTLED * whole_way else None, span, gap, figures)
 

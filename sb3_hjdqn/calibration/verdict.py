@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_hjdqn.calibration.evidence import is_nonlinear, predictable_modes, settles
 from sb3_hjdqn.calibration.identification import Identified, identify, refined
+from sb3_hjdqn.calibration.linear_model import start_gamma
 from sb3_hjdqn.calibration.locality import shapes_of
 from sb3_hjdqn.calibration.modes import Modes
 from sb3_hjdqn.calibration.regression import Episode
@@ -38,11 +39,6 @@ class LinearFit(NamedTuple):
         """A gap that the cost accounts for leaves the dynamics, whose controller keeps the plant where it matters."""
         found = self.found
         return self.misleads or (self.start.gap >= LARGEST_GAP and not found.kalman and found.misfit < POOR_MISFIT)
-
-
-def start_gamma(episode_steps: int) -> float:
-    """The discount of the identified start. Without one, a mode that the fit leaves barely unstable would own Q."""
-    return 1 - 1 / max(2000, 5 * episode_steps)
 
 
 def linear_fit(
