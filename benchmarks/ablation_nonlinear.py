@@ -27,7 +27,7 @@ def measure(variant, env_id, seed):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=4)
+    options = arguments(__doc__, seeds=3)
     seeds = range(options.seeds)  # they inform the defaults, so they are not the seeds of the results
     jobs = [(name, env_id, seed) for seed in seeds for env_id in PLANTS for name in VARIANTS]
     results, rows = run_all(measure, jobs, "ablation_nonlinear", options), []

@@ -155,7 +155,7 @@ def calibrate(
         is_doubtful=fit.is_doubtful,
         is_refuted=fit.is_refuted,
         gap=fit.gap,
-        needs_memory=fit.misleads and kalman is not None,
+        needs_memory=fit.needs_memory,
         figures={name: float(value) for name, value in fit.start.figures.items()},
     )
 

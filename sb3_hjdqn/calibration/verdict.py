@@ -24,7 +24,8 @@ class LinearFit(NamedTuple):
     modes: Modes
     found: Identified
     start: Start
-    misleads: bool  # whether it is suspect, and a polynomial predicts clearly better
+    misleads: bool  # whether it is suspect, and a polynomial predicts clearly better or the sensors are too few
+    needs_memory: bool  # whether a model-free start should remember the latest step
 
     @property
     def gap(self) -> float:
@@ -63,7 +64,12 @@ def linear_fit(
             found = refined(found, shapes_of(modes, layout)) if refines else found
             # A filter can mimic a nonlinear plant along its present orbit, and then sees no way out of it.
             is_suspect = (may_give_up and not settles(episodes)) if found.kalman else found.misfit >= LARGEST_MISFIT
-            misleads = is_suspect and sum(lengths) >= FEWEST_TO_REFUTE and is_nonlinear(episodes)
-            return LinearFit(modes, found, examine(found, gamma or start_gamma(max(lengths)), limits), misleads)
+            is_suspect &= sum(lengths) >= FEWEST_TO_REFUTE
+            # Where each sensor shows something of its own, the field between them is hidden.
+            is_coarse = bool(layout.fields) and modes.basis.shape[0] == modes.basis.shape[1]
+            is_blind = is_coarse and found.kalman is None and not settles(episodes)
+            misleads = is_suspect and (is_blind or is_nonlinear(episodes))
+            start = examine(found, gamma or start_gamma(max(lengths)), limits)
+            return LinearFit(modes, found, start, misleads, misleads and (is_blind or found.kalman is not None))
     except np.linalg.LinAlgError:
         return None
