@@ -169,3 +169,9 @@ def test_a_cost_that_arises_downstream_of_the_only_sensor_is_met_by_feedforward(
     """Seed 1 meets a filter with a falsely unstable mode, and seed 2 data whose mean is far from the start."""
     channel = LINEAR_PLANTS["channel, 1 sensor upstream"]()
     assert channel.cost_ratio(HJDQN("MlpPolicy", channel, seed=seed).learn(1600), range(3)) < 1.2
+
+
+def test_a_few_sensors_on_chaos_get_memory_even_where_no_filter_is_found():
+    model = HJDQN("PDECnnPolicy", gym.make("KuramotoSivashinsky-v0", actuators=8, sensors=8), seed=4)
+    model.learn(20_000, lambda *_: model.num_timesteps < 1000)
+    assert model.calibration.given_up_at == 800 and model.policy.observer.has_memory
