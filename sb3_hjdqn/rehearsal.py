@@ -61,12 +61,19 @@ class Rehearsal:
 
     @th.no_grad()
     def mean_cost(self, starts: th.Tensor, steps: int, reach: float) -> float:
-        """Of a step, in episodes from these states under the present Q."""
+        """Of a step, in episodes from these states under the present Q.
+
+        Beyond the data a step costs no less than the last one within them, and extra. So leaving early is dear, while
+        the model's slow drift after an episode has settled is not.
+        """
         states, controls, total = starts, best_control(self.q_net, starts), 0.0
+        vouched_for = starts.new_full((len(starts),), self.real_cost)
         for _ in range(steps):
-            states, rewards, _ = self._step(states, controls)
+            states, rewards, excess = self._step(states, controls)
             controls = control_step(self.q_net, states, controls, reach, stop_at_peak=True)[0]
-            total += (self._best_reward - rewards).mean().item()
+            costs = self._best_reward - rewards[:, 0]
+            vouched_for = th.where(excess == 0, costs, vouched_for)
+            total += (th.maximum(costs, vouched_for) * (1 + excess)).mean().item()
         return total / steps
 
     @th.no_grad()
@@ -80,6 +87,7 @@ class Rehearsal:
             ends, rewards, excess = states, states.new_zeros(len(states), 1), states.new_zeros(len(states))
             for taken in range(0, hold, real.length):
                 ends, reward, beyond = self._step(ends, controls)
+                reward = reward - (self._best_reward - th.minimum(reward, self._mean_reward)) * beyond[:, None]
                 rewards, excess = rewards + gamma**taken * reward, th.maximum(excess, beyond)
             greedy = control_step(q_net, ends, controls, hold * reach, stop_at_peak=True)[0]
             row = states, ends, controls, rewards, greedy
@@ -92,10 +100,9 @@ class Rehearsal:
         """The next states, the rewards, and how far each step lies beyond what the data vouch for."""
         changes, rewards, leverage = self.surrogate(self.q_net.inputs(states, controls))
         excess = (leverage.sqrt() * min(self.surrogate.error / TOLERATED_ERROR, 1) - 1).clamp(0, LARGEST_PENALTY)
-        costs = (self._best_reward - th.minimum(rewards, self._mean_reward)) * excess
         margin = self._highest - self._lowest  # a polynomial would soon overflow
         ends = th.clamp(states + changes / self._scale, self._lowest - margin, self._highest + margin)
-        return ends, th.minimum(rewards, self._best_reward) - costs, excess[:, 0]
+        return ends, th.minimum(rewards, self._best_reward), excess[:, 0]
 
 
 def joined(real: Batch, rehearsed: Batch) -> Batch:
