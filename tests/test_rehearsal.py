@@ -47,6 +47,16 @@ def test_a_control_far_beyond_the_data_is_left_out_or_costs_extra(is_all_there_i
     assert (batch.rewards[far] < 2 * reward(batch.states, batch.controls)[far]).all()
 
 
+@pytest.mark.parametrize(
+    ("costs", "excesses", "mean"), [([3, 0.1, 0, 0], [0, 0, 2, 4], (3 + 0.1 + 0.3 + 0.5) / 4), ([3, 0], [0, 1], 4.5)]
+)
+def test_beyond_the_data_an_episode_is_priced_by_its_last_cost_within_them(costs, excesses, mean):
+    rehearsal = Rehearsal(QuadraticNetwork(spaces.Box(-1, 1, (1,)), 2), real_steps(), is_all_there_is=True)
+    script = zip(-th.tensor(costs).float().view(-1, 1, 1), th.tensor(excesses).view(-1, 1), strict=True)
+    rehearsal._step = lambda states, controls: (states, *next(script))
+    assert rehearsal.mean_cost(th.zeros(1, 2), len(costs), 1.0) == pytest.approx(mean)
+
+
 def episodes_of(advance, size=2):
     rng, episodes = np.random.default_rng(0), []
     for _ in range(20):
