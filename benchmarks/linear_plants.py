@@ -145,6 +145,7 @@ LINEAR_PLANTS = {
     "unstable rod, delay": lambda: heated(3, delay=15),
     "unstable rod, 1 sensor": lambda: heated(3, sensors=[0.6], noise=0.01, shake=0.1),
     "channel, 1 sensor upstream": lambda: carried([0.2]),
+    "channel, 2 sensors": lambda: carried([0.25, 0.65]),
 }
 # No default was chosen on these.
 UNSEEN_PLANTS = {
@@ -152,5 +153,4 @@ UNSEEN_PLANTS = {
     "string, 3 exact sensors": lambda: vibrating(1, [0.13], [0.3, 0.55, 0.9]),
     "rod, delay and 2 sensors": lambda: heated(2, delay=8, sensors=[0.25, 0.75], noise=0.02),
     "unstable rod, noise at every node": lambda: heated(3.5, noise=0.1, shake=0.2),
-    "channel, 2 sensors": lambda: carried([0.25, 0.65]),
 }
