@@ -98,16 +98,15 @@ def _q_error(found: Identified) -> float:
 
 
 def _from_window(episodes: list[Episode], window: Window) -> Identified:
-    """Of a start that no sensor sees, only the rewards tell. So another guess is tried while they fit badly."""
-    extended, (guess, *others) = with_hidden_states(episodes, window)
+    """Of a start that no sensor sees, only the rewards tell. So a second guess is tried if they fit badly."""
+    extended, guesses = with_hidden_states(episodes, window)
     step, noise = _dynamics(extended)
     states = steps_of(extended)[0]
     spread = np.atleast_2d(np.cov(states.T, aweights=size_weights(states) ** 2))
-    best = _with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes))
-    for guess in others if best.misfit > BAD_MISFIT else ():
-        other = _with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes))
-        best = other if other.misfit < CLEARLY_BETTER * best.misfit else best
-    return best
+    fits = (_with_cost(step, noise, *fit_kalman(step, noise, spread, guess, episodes)) for guess in guesses)
+    first = next(fits)
+    second = next(fits, first) if first.misfit > BAD_MISFIT else first
+    return second if second.misfit < CLEARLY_BETTER * first.misfit else first
 
 
 def _with_cost(step: Array, noise: Array, kalman: Kalman | None, episodes: list[Episode]) -> Identified:
