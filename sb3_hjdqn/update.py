@@ -53,9 +53,10 @@ def bellman_fit(policy: HJDQNPolicy, batch: Batch, update: Update, task: Task) -
             next_values = with_residual_gradient(next_values, online_next_values, update.residual)
         else:
             values = q(online, batch.states, batch.controls)
-    targets = target(online, batch, next_values, task)
+    lag = lag_of_level(online, evaluates, update, task)
+    targets = target(online, batch, next_values + lag, task)
     if batch.follows is not None:
-        targets = lambda_return(targets, evaluates, batch, update, task)
+        targets = targets[:drawn] + later_errors(targets - lag, evaluates, batch, update, task)
         values, batch = values[:drawn], batch.drawn()
     return Fit(*loss(online, values, targets, batch, update, task), values.detach(), next_controls, gradient_norms)
 
@@ -83,6 +84,17 @@ def target(q_net: QNetwork, batch: Batch, next_values: th.Tensor, task: Task) ->
     else:
         constant = q_net.steady_rate() * _discounted_steps(batch, task)
     return batch.rewards / q_net.reward_scale - constant + discounts * next_values
+
+
+def lag_of_level(online: QNetwork, evaluates: QNetwork, update: Update, task: Task) -> th.Tensor | float:
+    """Where episodes with gains terminate, Q's constant is a weight like the others: a target has the evaluator's.
+
+    With the online one on both sides, it would cancel but for `1 − γ`, and stay too low to tell a long life's worth.
+    """
+    if not (task.episodic and task.has_gains):
+        return 0.0
+    level, evaluated = (th.as_tensor(net.episodic_level()) for net in (online, evaluates))
+    return with_residual_gradient(evaluated.detach(), level, update.residual or 0) - level
 
 
 def loss(
@@ -132,8 +144,8 @@ def with_residual_gradient(next_values: th.Tensor, online_next_values: th.Tensor
     return next_values + share * (online_next_values - online_next_values.detach())
 
 
-def lambda_return(targets: th.Tensor, q_net: QNetwork, batch: Batch, update: Update, task: Task) -> th.Tensor:
-    """`target_0 + Σ_k (γλ)^k δ_k`, with δ_k the error of the k-th later transition."""
+def later_errors(targets: th.Tensor, q_net: QNetwork, batch: Batch, update: Update, task: Task) -> th.Tensor:
+    """What a λ-return adds to the target: `Σ_k (γλ)^k δ_k`, with δ_k the error of the k-th later transition."""
     assert batch.follows is not None
     with th.no_grad():
         errors = (targets - q(q_net, batch.states, batch.controls)) * _is_whole(batch, task)
@@ -141,7 +153,7 @@ def lambda_return(targets: th.Tensor, q_net: QNetwork, batch: Batch, update: Upd
             column.view_as(batch.follows) for column in (errors, _discounts(batch, task), batch.explored)
         )
         links = update.trace_decay * discounts[:-1] * batch.follows[1:] * (1 - update.cut_traces * explored[1:])
-    return targets[: len(batch.indices)] + (links.cumprod(dim=0) * errors[1:]).sum(dim=0)
+    return (links.cumprod(dim=0) * errors[1:]).sum(dim=0)
 
 
 def _discounts(batch: Batch, task: Task) -> th.Tensor:

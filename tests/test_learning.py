@@ -57,6 +57,20 @@ def test_truncation_bootstraps_and_termination_does_not(terminates, value):
     assert model.q_values([0.3], np.zeros((1, 1))) == pytest.approx(value, rel=0.05)
 
 
+class Balance(Scalar):
+    """Earns 1 for each step until |x| passes 2."""
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        return observation, 1.0, bool(abs(observation[0]) > 2), truncated, info
+
+
+def test_a_life_that_need_not_end_is_worth_the_whole_discounted_sum():
+    settings = {"gamma": 0.95, "hold": 1, "learning_rate": 0.01, "learning_starts": 300, "batch_size": 64, "seed": 0}
+    model = HJDQN("MlpPolicy", Balance(length=50), **settings, **MODEL_FREE).learn(3000)
+    assert model.q_values([0.0], np.zeros((1, 1))) == pytest.approx(1 / (1 - 0.95), rel=0.2)  # beside a cliff
+
+
 def test_the_hold_follows_the_time_step():
     holds = []
     for dt in (0.005, 0.02, 0.08):

@@ -22,7 +22,8 @@ def described_loss(model, batch, next_controls, episodic):
     spans = (1 - discounts) / (1 - model.gamma)
     values, through_target = q(q.encoder(states), batch.controls), q(q.encoder(next_states), next_controls)
     next_values = frozen(frozen.encoder(next_states), next_controls) + 0.5 * (through_target - through_target.detach())
-    level = 25 * q.offset * (1 - discounts) if episodic else q.steady_reward / q.hold * spans
+    next_level = frozen.offset + 0.5 * (q.offset - q.offset.detach())
+    level = 25 * (q.offset - discounts * next_level) if episodic else q.steady_reward / q.hold * spans
     sizes = rewards.abs()
     floors = -0.25 * (sizes + sizes.mean()) * (1 / (1 - discounts)).clamp_min(250)
     targets = th.maximum(rewards - level + discounts * next_values, th.minimum(values.detach(), floors))
