@@ -11,12 +11,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_hjdqn import defaults, probation
+from sb3_hjdqn.base_policy import HJDQNPolicy
 from sb3_hjdqn.buffers import HeldReplayBuffer
 from sb3_hjdqn.calibration import Calibration, Limits, calibrate
 from sb3_hjdqn.calibration.verdict import LARGEST_GAP
 from sb3_hjdqn.collecting import CollectingAlgorithm
 from sb3_hjdqn.explorer import Explorer, Plan
-from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy
+from sb3_hjdqn.policies import CalibratedPolicy
 from sb3_hjdqn.settings import Exploration
 from sb3_hjdqn.trial import Contender, trial_steps
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch as th
 from numpy.typing import NDArray
 
+from sb3_hjdqn.base_policy import HJDQNPolicy
 from sb3_hjdqn.buffers import HeldReplayBuffer, Transition
 from sb3_hjdqn.calibration import Calibration
 from sb3_hjdqn.collecting import Step
 from sb3_hjdqn.control import Memory
 from sb3_hjdqn.holding import Holds
-from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.probation import Record
 from sb3_hjdqn.restarts import Restarts
 from sb3_hjdqn.settings import Exploration

@@ -26,7 +26,7 @@ def export_controller(model: HJDQN, path: storage.File, vec_normalize: VecNormal
     if not all(weights.isfinite().all() for weights in policy.q_net.parameters()):
         raise ValueError(f"not exporting to {path}: the network's weights are no longer finite")
     controller = copy.deepcopy(policy.controller).cpu().requires_grad_(False)
-    blank, has_states = controller.blank_memory(1, policy.observation_size), policy._remembers_states()
+    blank, has_states = controller.blank_memory(1, policy.observation_size), policy.remembers_states()
     widths = [blank.controls.shape[1], *([blank.states.shape[1]] if has_states else []), 1]
 
     def step(observation: th.Tensor, memory: th.Tensor) -> tuple[th.Tensor, th.Tensor]:

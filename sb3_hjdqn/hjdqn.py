@@ -1,11 +1,8 @@
 """Hamilton-Jacobi deep Q-learning (Kim, Shin and Yang, 2021): it collects and trains."""
 
-import copy
 import math
-import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,34 +13,29 @@ from numpy.typing import NDArray
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.save_util import load_from_pkl, load_from_zip_file, save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import ConstantSchedule, configure_logger, update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hjdqn import defaults, formats, logs, storage
+from sb3_hjdqn.base_policy import HJDQNPolicy
 from sb3_hjdqn.buffers import Batch, HeldReplayBuffer
-from sb3_hjdqn.calibrating import CalibratingAlgorithm
 from sb3_hjdqn.calibration import Calibration
 from sb3_hjdqn.collecting import Stopped
 from sb3_hjdqn.explorer import Explorer
 from sb3_hjdqn.export import export_controller
-from sb3_hjdqn.geometry import check_same_geometry, has_same_points, read_dt, read_geometry
+from sb3_hjdqn.geometry import read_dt, read_geometry
 from sb3_hjdqn.offline import learn_from_logs
-from sb3_hjdqn.policies import CalibratedPolicy, HJDQNPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
+from sb3_hjdqn.policies import CalibratedPolicy, MlpPolicy, PDECnnPolicy, QuadraticPolicy
 from sb3_hjdqn.rehearsal import Rehearsal, Steps, joined
 from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_number
-from sb3_hjdqn.update import Fit, Task, bellman_fit, q
+from sb3_hjdqn.stored import StoredAlgorithm
+from sb3_hjdqn.update import DivergenceError, Fit, Task, bellman_fit, q
 from sb3_hjdqn.validation import check_arguments, check_sb3_options, check_spaces
 
 
-class DivergenceError(ValueError):
-    """The loss is no longer finite. A ValueError, so that rl-zoo3's tuner prunes the trial and goes on."""
-
-
-class HJDQN(CalibratingAlgorithm):
+class HJDQN(StoredAlgorithm):
     """Q-learning for continuous control without an actor: the control moves by `u + hL ∇uQ/‖∇uQ‖`.
 
     Q starts as the exact Q of a linear model fitted to the first data, and Q-learning goes on from there if that
@@ -71,7 +63,6 @@ class HJDQN(CalibratingAlgorithm):
     }
     control_step: ControlStep
     update: Update
-    from_logs = False  # whether `from_episodes` made it
     _rehearsal: Rehearsal | None = None
     learned_normalised = False  # whether a `VecNormalize` changed its observations; an export then needs that one
 
@@ -181,10 +172,6 @@ class HJDQN(CalibratingAlgorithm):
         self.policy = policy.to(self.device)  # type: ignore[assignment]
         if self.lipschitz_constant is None or not self._experience:
             self._take_settings()
-
-    def _new_buffer(self) -> HeldReplayBuffer:
-        options: dict[str, Any] = {"device": self.device, "n_envs": self.n_envs} | self.replay_buffer_kwargs
-        return self.replay_buffer_class(self.buffer_size, self.observation_space, self.action_space, **options)  # type: ignore[misc, return-value]
 
     def learn(
         self,
@@ -380,122 +367,9 @@ class HJDQN(CalibratingAlgorithm):
         self.logger.record("train/learning_rate", rate)
         update_learning_rate(optimizers, rate)
 
-    # Environments and files
-
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        """A local Q also takes a ring of another length, or another mesh. The replay buffer is then emptied."""
-        env = self._wrap_env(env, self.verbose)
-        if self.from_logs and env.observation_space.shape == self.observation_space.shape:  # logs state no bounds
-            self.observation_space = self.policy.observation_space = env.observation_space  # type: ignore[assignment]
-        geometry, both_spaces = read_geometry(env), (env.observation_space, env.action_space)
-        is_same = both_spaces == (self.observation_space, self.action_space) and has_same_points(
-            self.geometry, geometry
-        )
-        if isinstance(self.policy, PDECnnPolicy) and self.policy.layout.lattice is not None and not is_same:
-            check_spaces(*both_spaces)
-            self._check_dt(env)
-            self._move_to(self.policy.moved_to(*both_spaces, geometry), env.num_envs)  # type: ignore[arg-type]
-        self.check_env(env)
-        super().set_env(env, force_reset)
-
-    def _move_to(self, policy: PDECnnPolicy, n_envs: int) -> None:
-        span, calibration = policy.q_net.span.cpu().numpy(), self.calibration
-        growth = (len(span) / self.action_space.low.size) ** 0.5  # of the norm of a state
-        self.calibration = replace(calibration, span=span, farthest=calibration.farthest * growth, scales=None)
-        self.policy, self.geometry, self.n_envs, self._actor = policy, policy.geometry, n_envs, None
-        self.observation_space, self.action_space = policy.observation_space, policy.action_space
-        self.buffer_size = min(self.buffer_size, defaults.buffer_size(policy.observation_size))
-        self.replay_buffer = self._new_buffer()
-        self._take_settings()
-
-    def check_env(self, env: VecEnv) -> None:
-        """Refuse an environment whose geometry or time step the model was not trained for."""
-        check_same_geometry(self.geometry, read_geometry(env))
-        self._check_dt(env)
-
-    def _check_dt(self, env: VecEnv) -> None:
-        dt = read_dt(env)
-        if dt is not None and self.env_dt is not None and not np.isclose(dt, [self.env_dt, self.dt or 0], atol=0).any():
-            raise ValueError(
-                f"the model was trained with dt={self.env_dt:g}, but the environment has dt={dt:g}; "
-                f"to keep its rate limit L at that step, use `HJDQN.load(path, env, dt={dt:g})`"
-            )
-
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
-    ) -> None:
-        parameters = load_path_or_dict
-        if not isinstance(parameters, dict):
-            parameters = load_from_zip_file(parameters, device=device, load_data=False)[1]
-        super().set_parameters(formats.upgrade_parameters(parameters), exact_match, device)
-        self._actor, q_net = None, self.policy.q_net
-        if not (self.calibration.steps or self.calibration.is_final) and q_net.reward_scale != 1:
-            # A new model has taken over calibrated weights, which a calibration of its own would wipe out.
-            hold, span = int(q_net.hold), q_net.span.cpu().numpy()  # type: ignore[arg-type]
-            is_local = self.policy.observer.is_local
-            self.calibration = Calibration(hold=hold, span=span, farthest=math.inf, is_local=is_local, is_final=True)
-            self._take_settings()
-
-    def save(
-        self, path: storage.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
-    ) -> None:
-        if not all(weights.isfinite().all() for weights in self.policy.parameters()):
-            raise DivergenceError(f"not saving to {path}: the network's weights are no longer finite")
-        stored = copy.copy(self)
-        for name in ("control_step", "update", "exploration"):  # as plain values, which no later default can alter
-            setattr(stored, name, vars(getattr(self, name)))
-        vars(stored)["calibration"] = self.calibration.as_dict()
-        with storage.writing(path, "zip") as stream:
-            OffPolicyAlgorithm.save(stored, stream, exclude, include)
-
-    @classmethod
-    def load(
-        cls,
-        path: storage.File,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Self:
-        """Keyword arguments replace the stored settings. `policy_kwargs` must agree with them."""
-        policy_kwargs = kwargs.pop("policy_kwargs", None) or {}
-        file, replaced = formats.model_file(path), kwargs | (custom_objects or {})
-        custom_objects = (custom_objects or {}) | formats.stand_ins(file, replaced)
-        model = super().load(file, None, device, custom_objects, *args, **kwargs)
-        for name, value in policy_kwargs.items():
-            stored: Any = model.policy_kwargs.get(name)
-            if value is not None and not np.array_equal(value, stored):
-                raise ValueError(f"policy_kwargs has {name}={value!r}, but the model was built with {stored!r}")
-        model.from_data = [name for name in model.from_data if name not in replaced]
-        if env is not None:  # SB3 would refuse other spaces, which a local Q can take
-            env = cls._wrap_env(env, model.verbose)
-            model.n_envs = model.replay_buffer.n_envs = env.num_envs
-            model.set_env(env)
-            model.set_random_seed(model.seed)
-        return model
-
     def export(self, path: storage.File, vec_normalize: VecNormalize | str | Path | None = None) -> None:
         """Write the whole controller as one ONNX file, with the model's own `VecNormalize` unless one is given."""
         export_controller(self, path, vec_normalize)
 
-    def save_replay_buffer(self, path: storage.File) -> None:
-        with storage.writing(path, "pkl") as stream:
-            save_to_pkl(stream, self.replay_buffer)
-
-    def load_replay_buffer(self, path: storage.File, truncate_last_traj: bool = True) -> None:
-        try:
-            buffer = load_from_pkl(path)
-        except (pickle.UnpicklingError, EOFError, ValueError) as error:
-            raise ValueError(f"cannot read the replay buffer {path}: {error}") from error
-        if not isinstance(buffer, HeldReplayBuffer):
-            raise ValueError(f"{path} is not a replay buffer of HJDQN, but a {type(buffer).__name__}")
-        if (buffer.obs_shape, buffer.action_space) != (self.replay_buffer.obs_shape, self.action_space):
-            raise ValueError(f"the replay buffer {path} was filled in an environment with other spaces")
-        self.replay_buffer, buffer.device, self._actor = buffer, self.device, None
-
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_trial_share", "_rehearsal", "_predecessor"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []

@@ -11,11 +11,11 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_hjdqn.base_policy import HJDQNPolicy
 from sb3_hjdqn.hjdqn import HJDQN
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.networks.published import ConcatenatingNetwork, TwoChannelNetwork
 from sb3_hjdqn.networks.q_network import QNetwork
-from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.settings import ControlStep, Exploration, Update, check_choice, check_number
 
 ADAM = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {}}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sb3_hjdqn.base_policy import HJDQNPolicy, State
 from sb3_hjdqn.collecting import Step
-from sb3_hjdqn.policies import HJDQNPolicy, State
 
 SHARE, LARGEST_SHARE = 0.04, 0.125  # of a run's steps, for each controller
 FEWEST_STEPS = 50

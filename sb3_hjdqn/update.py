@@ -11,16 +11,20 @@ from typing import NamedTuple
 import torch as th
 from torch.nn import functional
 
+from sb3_hjdqn.base_policy import HJDQNPolicy
 from sb3_hjdqn.buffers import Batch
 from sb3_hjdqn.control import control_step, within_reach
 from sb3_hjdqn.networks.q_network import QNetwork
-from sb3_hjdqn.policies import HJDQNPolicy
 from sb3_hjdqn.settings import Update
 
 HUBER_WIDTH = 0.3
 # An error is measured against its own reward plus these shares of the mean reward and of Q.
 MEAN_REWARD_SHARE, VALUE_SHARE = 0.02, 0.02
 SHORTEST_CAP_HORIZON = 250  # holds
+
+
+class DivergenceError(ValueError):
+    """The loss is no longer finite. A ValueError, so that rl-zoo3's tuner prunes the trial and goes on."""
 
 
 class Task(NamedTuple):

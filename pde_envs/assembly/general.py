@@ -47,7 +47,7 @@ class GeneralTerm:
         return GeneralTerm(written, *self._origin).with_numbers(self._numbers)
 
     def with_numbers(self, numbers: dict[str, float]) -> GeneralTerm:
-        """The term at these values of the parameters. It shares the compiled forms."""
+        """It shares the compiled forms."""
         term = object.__new__(GeneralTerm)
         vars(term).update(vars(self), _numbers=numbers)
         return term

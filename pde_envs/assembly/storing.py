@@ -10,8 +10,7 @@ from pde_envs.assembly.forms import WrittenForm
 from pde_envs.assembly.quadrature import Quadrature
 from pde_envs.discrete import formulas
 from pde_envs.discrete.formulas import Evaluator, Formula, apply, number, symbol
-from pde_envs.discrete.parameters import symbol_of
-from pde_envs.discrete.terms import Integral
+from pde_envs.discrete.terms import Integral, parameter_symbol
 from pde_envs.problem import Array
 
 # UFL's class -> the operation of a formula
@@ -122,7 +121,7 @@ class _Translation(_Arithmetic):
             return symbol("t")
         for name, parameter in self._written.parameters.items():
             if base is parameter:
-                return symbol_of(name)
+                return parameter_symbol(name)
         if isinstance(base, classes.Constant):
             return number(base.value[indices])
         name = f"known{len(self.known)}"

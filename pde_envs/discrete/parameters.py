@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from pde_envs.discrete import formulas
 from pde_envs.discrete.courses import Course
 from pde_envs.discrete.terms import StoredTerm, Term, jacobian
 from pde_envs.problem import Array
@@ -16,10 +15,6 @@ from pde_envs.problem.checks import finite_array
 from pde_envs.problem.parameters import Range, as_range, check_known
 
 Values = Mapping[str, float | Course]  # a set-point may follow a schedule
-
-
-def symbol_of(name: str) -> formulas.Formula:
-    return formulas.symbol(f"p_{name}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +72,7 @@ class Parameters:
         changes = self.fixed | {"parameters": replace(self, values=values)}
         numbers = changes["parameters"].at_time(0.0)
         for role, symbolic in self.terms.items():
-            term = _with_numbers(symbolic, numbers)
+            term = symbolic.with_numbers(numbers)
             if role not in self.fixed:
                 changes[role] = term
                 continue
@@ -111,18 +106,6 @@ class Parameters:
         if not isinstance(given, Mapping):
             raise ValueError(f"parameters must map names to values, as {{'k': 45}} does, not {given!r}")
         check_known("parameters", given, self.ranges)
-
-
-def _with_numbers(term: Any, numbers: dict[str, float]) -> Term:
-    if not isinstance(term, StoredTerm):
-        return term.with_numbers(numbers)
-    replacements = {symbol_of(name): formulas.number(value) for name, value in numbers.items()}
-    integrands = [formulas.substitute(formulas.from_arrays(**each.integrand), replacements) for each in term.integrals]
-    integrals = [
-        replace(each, integrand=formulas.to_arrays(integrand))
-        for each, integrand in zip(term.integrals, integrands, strict=True)
-    ]
-    return StoredTerm(integrals, term._size)
 
 
 def _scheduled(name: str, schedule: Any, time: float) -> Array:

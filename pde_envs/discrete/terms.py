@@ -1,7 +1,7 @@
 """The terms of an equation or a cost that no matrix covers, and their evaluation by stored quadrature rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Protocol
@@ -41,6 +41,13 @@ class Term(Protocol):
     def values(self, state: Array, time: Any) -> Array: ...
 
     def slopes(self, state: Array, time: Any) -> Array: ...
+
+    def with_numbers(self, numbers: dict[str, float]) -> Term:
+        """The term at these values of the parameters."""
+
+
+def parameter_symbol(name: str) -> Formula:
+    return formulas.symbol(f"p_{name}")
 
 
 def jacobian(term: Term, state: Array, time: float) -> sparse.csr_array:
@@ -108,6 +115,14 @@ class StoredTerm:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredTerm, (self.integrals, self._size)
+
+    def with_numbers(self, numbers: dict[str, float]) -> StoredTerm:
+        replacements = {parameter_symbol(name): formulas.number(value) for name, value in numbers.items()}
+        integrals = [
+            replace(each, integrand=formulas.to_arrays(formulas.substitute(formula, replacements)))
+            for each, formula in self._integrands
+        ]
+        return StoredTerm(integrals, self._size)
 
     def total(self, state: Array, time: Any) -> Any:
         weights, integrands = self._summands

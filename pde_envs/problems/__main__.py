@@ -5,7 +5,8 @@ import sys
 from pde_envs import problems
 from pde_envs.assembly import assemble
 from pde_envs.discrete.attractor import settled
-from pde_envs.registration import BENCHMARKS, STANDARD_PROBLEMS, packaged_operators
+from pde_envs.packaged import packaged_operators
+from pde_envs.registration import BENCHMARKS, STANDARD_PROBLEMS
 
 chosen = sys.argv[1:] or [*STANDARD_PROBLEMS, *BENCHMARKS]
 for env_id in chosen:
