@@ -38,14 +38,14 @@ def mean_return(controller, env_id):
     return total / len(STARTS)
 
 
-def measure(env_id, algo, seed):
+def measure(env_id, algo, seed, steps=20_000):
     """The final model's figure, and the CPU seconds of its training."""
     started = time.process_time()
     if env_id == "Zermelo":
         model = HJDQN("MlpPolicy", zermelo.Zermelo(), seed=seed).learn(zermelo.STEPS)
         return zermelo.voyage_time(model) / zermelo.least_time(), time.process_time() - started
     with tempfile.TemporaryDirectory() as logs, contextlib.redirect_stdout(io.StringIO()):
-        flags = f"--algo {algo} --env {env_id} --seed {seed} -n 20000 --eval-freq -1 --verbose 0 --device cpu"
+        flags = f"--algo {algo} --env {env_id} --seed {seed} -n {steps} --eval-freq -1 --verbose 0 --device cpu"
         zoo.run("train", [*flags.split(), "--log-folder", logs])
         seconds, model = time.process_time() - started, load_run(Path(logs, algo, f"{env_id}_1"))[0]
     return mean_return(model, env_id), seconds

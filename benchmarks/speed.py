@@ -1,20 +1,15 @@
 """Speed as ratios against peers, side by side on one thread: `python benchmarks/speed.py`."""
 
-import os
+from timing import exported_step, in_units, seconds  # isort: split
 
-os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import onnxruntime
 import pandas as pd
 from dolfinx_peer import DolfinxStepper
 from harness import ENVIRONMENTS, arguments, table
@@ -22,50 +17,48 @@ from stable_baselines3 import DDPG, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from pde_envs import PDEEnv, problems
-from pde_envs.optimal import optimum
 from pde_envs.registration import STANDARD_PROBLEMS
 from pde_envs.vector import PDEVecEnv
 from sb3_hjdqn import HJDQN, PublishedHJDQN
 from sb3_hjdqn.experiments import report
 
-TEN_TIMES_THE_NODES = dict(zip(ENVIRONMENTS, (2000, 103, 2000), strict=True))  # in cells per side
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+import steel_bar  # noqa: F401  (registers it)
+
 HJDQN_COMMAND = [sys.executable, "-m", "sb3_hjdqn.experiments.cli"]
 
 
-def cpu_clock():
-    """Of this process and its finished children. Unlike the wall clock, it stands while other programs run."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
-
-
-def seconds(*functions, calls=1, rounds=7):
-    """Each function's median time per call. They take turns, so that a change in the machine's speed meets all."""
-    times = np.empty((rounds, len(functions)))
-    for turn, index in np.ndindex(times.shape):
-        started = cpu_clock()
-        for _ in range(calls):
-            functions[index]()
-        times[turn, index] = (cpu_clock() - started) / calls
-    return np.median(times, axis=0)
+def compared(options):
+    """Each problem's runs in the `results.csv` of `hjdqn compare`: HJDQN's, and those of each rival."""
+    runs = pd.read_csv(options.comparison).query("status == 'finished' and env in @ENVIRONMENTS")
+    for env_id, of_env in runs.groupby("env", sort=False):
+        yield env_id, of_env.query("algo == 'hjdqn'"), of_env[~of_env.algo.str.startswith("hjdqn")].groupby("algo")
 
 
 def to_good_ratio(options):
-    """From the `results.csv` of `hjdqn compare`. A run that never reaches 1.05 counts with its whole time."""
-    runs = pd.read_csv(options.comparison).query("status == 'finished' and algo != 'hjdqn-published'")
-    runs["time"], runs["never"] = runs["seconds_to_1.05"].fillna(runs.seconds), runs["seconds_to_1.05"].isna()
-    for env_id, of_env in runs.groupby("env", sort=False):
-        found = of_env.groupby("algo").agg(time=("time", "median"), never=("never", "mean"))
-        rivals = found.drop("hjdqn")
-        best = (rivals[rivals.never < 0.5] if (rivals.never < 0.5).any() else rivals).time.idxmin()
-        whole = ", whole run: it never gets there" if rivals.never[best] >= 0.5 else ""
-        yield env_id, f"{best.upper()}{whole}", found.time["hjdqn"], found.time[best]
+    """A run that never reaches 1.05 counts with its whole time. Rivals that mostly get there rank first."""
+
+    def rank(runs):
+        times = runs["seconds_to_1.05"]
+        return times.isna().mean() >= 0.5, times.fillna(runs.seconds).median()
+
+    for env_id, ours, rivals in compared(options):
+        (never, theirs), algo = min((rank(runs), algo) for algo, runs in rivals)
+        yield env_id, algo.upper() + ", whole run: it never gets there" * bool(never), rank(ours)[1], theirs
 
 
-def learn(options):
-    for env_id in ENVIRONMENTS:
-        ours = HJDQN("PDECnnPolicy", env_id, seed=0)
-        peer = TD3("MlpPolicy", env_id, batch_size=128, buffer_size=20_000, policy_kwargs={"net_arch": [256, 256]})
-        yield env_id, "TD3, 256-256", *seconds(ours.learn, partial(peer.learn, 20_000), rounds=1)
+def whole_run(options):
+    for env_id, ours, rivals in compared(options):
+        theirs = rivals.seconds.median()
+        yield env_id, theirs.idxmin().upper(), ours.seconds.median(), theirs.min()
+
+
+def reporting(options):
+    for env_id in (ENVIRONMENTS[0], "SteelBar-v0"):
+        model = HJDQN("PDECnnPolicy", env := gym.make(env_id), seed=0)
+        with tempfile.TemporaryDirectory() as folder:
+            training, writing = seconds(model.learn, partial(report, model, env, folder), rounds=1)
+        yield env_id, "its own `learn()`", writing, training
 
 
 def update(options):
@@ -105,16 +98,9 @@ def controllers():
 
 def exported(options):
     """A step of the ONNX file."""
-    threads = onnxruntime.SessionOptions()
-    threads.intra_op_num_threads = 1
     for name, model in controllers():
-        with tempfile.TemporaryDirectory() as folder:
-            model.export(path := Path(folder, "controller.onnx"))
-            session = onnxruntime.InferenceSession(path, threads)
-        peer, observations = TD3("MlpPolicy", model.env, buffer_size=1), model.env.reset()
-        inputs = {"observation": observations, "memory": np.zeros((1, session.get_inputs()[1].shape[1]), "f")}
-        inputs["memory"] = session.run(None, inputs)[1]
-        calls = partial(session.run, None, inputs), partial(peer.predict, observations[0], deterministic=True)
+        peer, (observation,) = TD3("MlpPolicy", model.env, buffer_size=1), model.env.reset()
+        calls = exported_step(model, observation), partial(peer.predict, observation, deterministic=True)
         yield name, "TD3's predict", *seconds(*calls, calls=500)
 
 
@@ -155,43 +141,17 @@ def start(options):
         yield name, "import gymnasium", *seconds(partial(run, command), peer, rounds=11)
 
 
-def growth():
-    """Seconds at the standard size, and at ten times the nodes."""
-    rows = []
-    for env_id, fine in TEN_TIMES_THE_NODES.items():
-        for cells in (None, fine):
-            with tempfile.TemporaryDirectory() as folder:
-                env, path = gym.make(env_id, cells=cells), Path(folder, "model.zip")
-                model = HJDQN("PDECnnPolicy", env, seed=0)
-                steps = [partial(model.learn, 3000), partial(optimum, env), partial(report, model, env, folder)]
-                times = seconds(*steps, partial(model.save, path), partial(HJDQN.load, path), rounds=1)
-                flags = (
-                    f"compare --algos hjdqn --envs {env_id} --seeds 1 -n 4 --env-kwargs cells:{cells} --out {folder}"
-                )
-                compare = partial(subprocess.run, [*HJDQN_COMMAND, *flags.split()], check=True, capture_output=True)
-                times = [*times, *seconds(compare, compare, rounds=1)]
-            rows.append([env_id, f"{len(env.unwrapped.state):,}", *(f"{each:.2f}" for each in times)])
-    names = ["`learn(3000)`", "`optimum`", "`report`", "`save`", "`load`", "`compare`, one empty run", "the same again"]
-    table(["Problem", "Nodes", *names], rows)
-
-
-def in_units(value):
-    unit, size = ("s", 1) if value >= 0.5 else ("ms", 1e-3) if value >= 5e-4 else ("µs", 1e-6)
-    return f"{value / size:.3g} {unit}"
-
-
-PARTS = {part.__name__: part for part in (to_good_ratio, learn, update, predict, exported, step, vector_step, start)}
+PARTS = {
+    part.__name__: part
+    for part in (to_good_ratio, whole_run, reporting, update, predict, exported, step, vector_step, start)
+}
 
 if __name__ == "__main__":
     comparison = Path(__file__).parent / "results" / "comparison" / "results.csv"
-    options = arguments(__doc__, parts=[*PARTS, "growth"], comparison=comparison)
+    options = arguments(__doc__, parts=list(PARTS), comparison=comparison)
     rows = [
         [name, case, peer, in_units(ours), in_units(theirs), f"{theirs / ours:.2f}"]
         for name in options.parts
-        if name != "growth"
         for case, peer, ours, theirs in PARTS[name](options)
     ]
-    if rows:
-        table(["What", "Case", "Peer", "Ours", "Peer's", "Times faster"], rows)
-    if "growth" in options.parts:
-        growth()
+    table(["What", "Case", "Peer", "Ours", "Peer's", "Times faster"], rows)

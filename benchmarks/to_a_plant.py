@@ -39,12 +39,12 @@ class Proportional:
         return np.clip(control, self.space.low, self.space.high), None
 
 
-def log(env, controller, seed):
+def log(env, controller, seed, steps=LOGGED_STEPS):
     rng, space, episodes = np.random.default_rng(seed), env.action_space, []
     length = env.unwrapped.episode_steps
-    for first in range(0, LOGGED_STEPS, length):
+    for first in range(0, steps, length):
         observations, actions, rewards = [env.reset(seed=int(rng.integers(2**31)))[0]], [], []
-        for _ in range(min(length, LOGGED_STEPS - first)):
+        for _ in range(min(length, steps - first)):
             noise = rng.normal(0, NOISE * (space.high - space.low) / 2)
             actions.append(controller.predict(observations[-1], noise=noise)[0])
             observation, reward, *_ = env.step(actions[-1])

@@ -155,7 +155,7 @@ class CalibratingAlgorithm(CollectingAlgorithm):
         self.calibration, self.uses_start = calibration, calibration.model is not None and not calibration.is_final
         self._take_settings()
         if isinstance(self.policy, CalibratedPolicy) and calibration.scales is not None:
-            self.policy.adopt(calibration.scales, self.hold)
+            self.policy.adopt(calibration.scales, self.hold, self.gamma)
             self._start_from_model()
             self.policy.update_target(1.0)
         for name, value in calibration.figures.items():

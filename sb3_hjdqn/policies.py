@@ -40,6 +40,7 @@ class CalibratedPolicy(HJDQNPolicy):
     def first_observer(self) -> Observer:
         check_number("features", self.settings["features"], 1, whole=True)
         check_choice("initialisation", self.settings["initialisation"], *self.initialisations)
+        check_number("headroom", self.settings.get("headroom", 0))
         size, self.layout = self.observation_size, self.read_layout()
         return Observer(
             centre=np.zeros(size), scale=np.ones(size), basis=np.eye(size, min(size, self.settings["features"]))
@@ -48,7 +49,7 @@ class CalibratedPolicy(HJDQNPolicy):
     def read_layout(self) -> Layout:
         return layout_if_stated(self.observation_size, self.geometry)
 
-    def adopt(self, scales: Scales, hold: int) -> None:
+    def adopt(self, scales: Scales, hold: int, gamma: float) -> None:
         """New networks, on these scales."""
         self._build(self.make_observer(scales), self.device)
         with th.no_grad():
@@ -86,13 +87,15 @@ class QuadraticPolicy(CalibratedPolicy):
 class MlpPolicy(CalibratedPolicy):
     """For any Box environment.
 
-    Further options: `net_arch` and `activation_fn` of the MLP; `outputs`, the number of squares that Q sums.
+    Further options: `net_arch` and `activation_fn` of the MLP; `outputs`, the number of squares that Q sums;
+    `headroom`, how far a model-free Q can rise at once, in typical rewards of a hold.
     """
 
     options: ClassVar[dict[str, Any]] = CalibratedPolicy.options | {
         "net_arch": [64, 64],
         "activation_fn": nn.SiLU,
         "outputs": 32,
+        "headroom": 0,
     }
     initialisations = ("identified", "pca", "random", *FROM_DATA)
     q_net: SquaresNetwork
@@ -111,12 +114,14 @@ class MlpPolicy(CalibratedPolicy):
             self.action_space, observer.features, encoder, list(net_arch), outputs, self.settings["activation_fn"]
         )
 
-    def adopt(self, scales: Scales, hold: int) -> None:
-        super().adopt(scales, hold)
-        if rule := FROM_DATA.get(self.settings["initialisation"]):
-            with th.no_grad():
+    def adopt(self, scales: Scales, hold: int, gamma: float) -> None:
+        super().adopt(scales, hold, gamma)
+        with th.no_grad():
+            if rule := FROM_DATA.get(self.settings["initialisation"]):
                 self.q_net.initialise(rule, th.tensor(scales.examples, dtype=th.float32, device=self.device))
-            self.update_target(1)
+            if self.settings["headroom"]:
+                self.q_net.make_headroom(self.settings["headroom"], gamma)
+        self.update_target(1)
 
     def resampling(self) -> dict[str, NDArray[Any]]:
         return (

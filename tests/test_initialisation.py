@@ -46,3 +46,15 @@ def test_the_first_hidden_layer_starts_with_signals_of_size_1(initialisation):
     examples, q_net = th.tensor(model.calibration.scales.examples, dtype=th.float32), model.policy.q_net
     signals = q_net.inputs(examples[:, 1:2], examples[:, :1]) @ q_net.first[:, q_net.widths[0] :]
     assert signals.square().mean().item() == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_headroom_raises_the_ceiling_of_q_and_leaves_its_first_values(terminates):
+    def untrained(headroom):
+        options = {"initialisation": "pca", "headroom": headroom}
+        model = HJDQN("MlpPolicy", Scalar(10, terminates), policy_kwargs=options, learning_rate=0, hold=2, **QUICK)
+        at_rest = model.learn(120).q_values([0.0], np.zeros((1, 1))).item()
+        unit = model.policy.q_net.reward_scale.item()
+        return at_rest / unit, model._in_reward_units(th.zeros(())).item() / unit
+
+    np.testing.assert_allclose(np.subtract(untrained(200), untrained(0)), [0, 200], atol=2)

@@ -68,6 +68,12 @@ class SquaresNetwork(ScaledNetwork):
             weights /= (signal @ weights).square().mean().sqrt().clamp_min(1e-6)
             signal = self.activation(signal @ weights)
 
+    def make_headroom(self, room: float, gamma: float) -> None:
+        """The level is Q's ceiling, and Q is flat there. So it rises, and one square takes the rise off again."""
+        self.bias[0] = (room / VALUE_SCALE) ** 0.5
+        self.offset += room / VALUE_SCALE
+        self.steady_reward += room * (1 - gamma) * self.hold
+
     def _outputs(self, features: th.Tensor, control: th.Tensor) -> tuple[th.Tensor, list[th.Tensor]]:
         """f, and what enters each activation."""
         linear, *signals = th.addmm(self.bias, self.inputs(features, control), self.first).split_with_sizes(
