@@ -14,25 +14,38 @@ VARIANTS = {
     "no residual gradient": {"residual": 0},
     "no resumed search": {"resume_search": False},
 }
-PLANTS = {  # the policy, the steps, and a figure of which less is better
-    "KuramotoSivashinsky-v0": ("PDECnnPolicy", 20_000, lambda model, env: mean_cost(model, env) / env.unwrapped.dt),
-    "Pendulum-v1": ("MlpPolicy", 20_000, lambda model, env: -mean_return(model, env.spec.id)),
-    "AllenCahn-v0": ("PDECnnPolicy", 5000, lambda model, env: score(model, env).cost_ratio),
+
+
+def cost_ratio(model, env):
+    return score(model, env, draws=4).cost_ratio
+
+
+def minus_return(model, env):
+    return mean_cost(model, env) / env.unwrapped.dt
+
+
+# The environment and its options, the policy, the steps, and a figure of which less is better.
+PLANTS = {
+    "Kuramoto-Sivashinsky": ("KuramotoSivashinsky-v0", {}, "PDECnnPolicy", 20_000, minus_return),
+    "The same, 36 actuators": ("KuramotoSivashinsky-v0", {"length": 100}, "PDECnnPolicy", 5000, cost_ratio),
+    "Pendulum": ("Pendulum-v1", {}, "MlpPolicy", 20_000, lambda model, env: -mean_return(model, env.spec.id)),
+    "Allen-Cahn": ("AllenCahn-v0", {}, "PDECnnPolicy", 5000, cost_ratio),
 }
 
 
-def measure(variant, env_id, seed):
-    (policy, steps, figure), env = PLANTS[env_id], gym.make(env_id)
+def measure(variant, plant, seed):
+    env_id, options, policy, steps, figure = PLANTS[plant]
+    env = gym.make(env_id, **options)
     return figure(HJDQN(policy, env, seed=seed, update=VARIANTS[variant]).learn(steps), env)
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=3)
+    options = arguments(__doc__, seeds=3, plants=list(PLANTS))
     seeds = range(options.seeds)  # they inform the defaults, so they are not the seeds of the results
-    jobs = [(name, env_id, seed) for seed in seeds for env_id in PLANTS for name in VARIANTS]
+    jobs = [(name, plant, seed) for seed in seeds for plant in options.plants for name in VARIANTS]
     results, rows = run_all(measure, jobs, "ablation_nonlinear", options), []
-    for env_id in PLANTS:
+    for plant in options.plants:
         for name in VARIANTS:
-            figures = [results[name, env_id, seed] for seed in seeds]
-            rows.append([env_id, name, f"{np.median(figures):.4g}", " ".join(f"{each:.4g}" for each in figures)])
+            figures = [results[name, plant, seed] for seed in seeds]
+            rows.append([plant, name, f"{np.median(figures):.4g}", " ".join(f"{each:.4g}" for each in figures)])
     table(["Plant", "Variant", "Median", "Each seed"], rows)

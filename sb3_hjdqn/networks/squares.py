@@ -71,8 +71,8 @@ class SquaresNetwork(ScaledNetwork):
     def make_headroom(self, room: float, gamma: float) -> None:
         """The level is Q's ceiling, and Q is flat there. So it rises, and one square takes the rise off again."""
         self.bias[0] = (room / VALUE_SCALE) ** 0.5
-        self.offset += room / VALUE_SCALE
-        self.steady_reward += room * (1 - gamma) * self.hold
+        self.offset.add_(room / VALUE_SCALE)
+        self.steady_reward.add_(room * (1 - gamma) * self.hold)
 
     def _outputs(self, features: th.Tensor, control: th.Tensor) -> tuple[th.Tensor, list[th.Tensor]]:
         """f, and what enters each activation."""
