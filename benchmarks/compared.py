@@ -6,7 +6,6 @@ import pde_envs
 
 PROBLEMS = {
     "ReactingRod-v0": PLANTS["unstable rod"],
-    "NoisyTransport-v0": PLANTS["noisy transport"],
     "NoisyTransportSensors-v0": PLANTS["noisy transport, 3 sensors"],
 }
 for env_id, problem in PROBLEMS.items():

@@ -18,6 +18,7 @@ from sb3_hjdqn.experiments import score, zoo
 
 HYPERPARAMS = Path(__file__).parents[1] / "hyperparams"
 MARK = "\n# Written by benchmarks/tune_rivals.py"
+TRIALS = dict.fromkeys(ENVIRONMENTS, 12) | dict.fromkeys(HARDER, 8)
 START = {"learning_rate": 2e-3, "tau": 0.05, "one_minus_gamma": 0.03, "hold": 4, "width": 256, "activation": "ReLU"}
 START |= {"noise_std": 0.1, "target_policy_noise": 0.03}
 
@@ -55,21 +56,19 @@ def entry(algo, env_id, params):
     return "\n  ".join([f"\n{env_id}:", *lines, f"policy_kwargs: dict({network})"]) + "\n"
 
 
-def write(path, entries, trials):
+def write(path, entries):
     """The entries of other problems stay."""
     untuned, _, tuned = path.read_text().partition(MARK)
     earlier = {found[1]: found[0] for found in re.finditer(r"\n(\S+):\n(?:  .*\n)+", tuned)}
-    path.write_text(f"{untuned}{MARK}: the best of {trials} trials.\n{''.join((earlier | entries).values())}")
+    path.write_text(f"{untuned}{MARK}.\n{''.join((earlier | entries).values())}")
 
 
 if __name__ == "__main__":
-    options = arguments(
-        __doc__, trials=12, algos=["td3", "ddpg", "sac", "crossq"], envs=list(dict.fromkeys(ENVIRONMENTS + HARDER))
-    )
-    jobs = [(algo, env, options.trials, str(options.results)) for algo in options.algos for env in options.envs]
+    options = arguments(__doc__, algos=["td3", "ddpg", "sac", "crossq"], envs=list(TRIALS))
+    jobs = [(algo, env, TRIALS[env], str(options.results)) for algo in options.algos for env in options.envs]
     results = {job[:2]: result for job, result in run_all(tune, jobs, "tuning", options).items()}
     for algo in options.algos:
         entries = {env: entry(algo, env, results[algo, env][1]) for env in options.envs}
-        write(HYPERPARAMS / f"{algo}.yml", entries, options.trials)
+        write(HYPERPARAMS / f"{algo}.yml", entries)
     rows = [[*key, " ".join(f"{ratio:.3f}" for ratio in ratios)] for key, (ratios, _) in results.items()]
     table(["Algorithm", "Problem", "Cost ratio of each trial"], rows)

@@ -18,7 +18,7 @@ default: &start
   noise_type: normal
   noise_std: 0.1
 
-# Written by benchmarks/tune_rivals.py: the best of 12 trials.
+# Written by benchmarks/tune_rivals.py.
 
 PDE-Lin1D-v0:
   <<: *start

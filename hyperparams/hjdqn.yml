@@ -32,4 +32,5 @@ Hopper-v5:
   gamma: 0.995
   lipschitz_constant: 50
   policy_kwargs: {initialisation: pca, outputs: 8, headroom: 50}
-  update: {loss: squared, residual: 0.25, origin_prior: 0, value_cap: null, rehearse: false, resume_search: false}
+  update: {loss: squared, origin_prior: 0, value_cap: null, rehearse: false, resume_search: false}
+  exploration: {noise: 0.15}

@@ -17,7 +17,7 @@ default: &start
   policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
   ent_coef: auto_0.02
 
-# Written by benchmarks/tune_rivals.py: the best of 12 trials.
+# Written by benchmarks/tune_rivals.py.
 
 PDE-Lin1D-v0:
   <<: *start

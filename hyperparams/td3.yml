@@ -30,7 +30,7 @@ CG-Burgers-v0:
   <<: *start
   hold: 1
 
-# Written by benchmarks/tune_rivals.py: the best of 12 trials.
+# Written by benchmarks/tune_rivals.py.
 
 PDE-Lin1D-v0:
   <<: *start
@@ -60,4 +60,34 @@ AllenCahn-v0:
   hold: 6
   noise_std: 0.198
   target_policy_noise: 0.0224
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
+
+ReactingRod-v0:
+  <<: *start
+  gamma: 0.9980
+  learning_rate: 0.000657
+  tau: 0.127
+  hold: 3
+  noise_std: 0.186
+  target_policy_noise: 0.0117
+  policy_kwargs: dict(net_arch=[64, 64], activation_fn=nn.SiLU, optimizer_kwargs=dict(fused=True))
+
+NoisyTransportSensors-v0:
+  <<: *start
+  gamma: 0.9956
+  learning_rate: 0.000513
+  tau: 0.112
+  hold: 1
+  noise_std: 0.107
+  target_policy_noise: 0.0224
+  policy_kwargs: dict(net_arch=[128, 128], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
+
+KuramotoSivashinsky-v0:
+  <<: *start
+  gamma: 0.9700
+  learning_rate: 0.002
+  tau: 0.05
+  hold: 4
+  noise_std: 0.1
+  target_policy_noise: 0.03
   policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True))
