@@ -33,3 +33,11 @@ PDE-Lin2D-v0:
   hold: 3
   target_entropy: -19
   policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.SiLU, optimizer_kwargs=dict(fused=True, betas=(0.5, 0.999)))
+
+AllenCahn-v0:
+  <<: *start
+  gamma: 0.9630
+  learning_rate: 0.000627
+  hold: 4
+  target_entropy: -3
+  policy_kwargs: dict(net_arch=[256, 256], activation_fn=nn.ReLU, optimizer_kwargs=dict(fused=True, betas=(0.5, 0.999)))

@@ -49,11 +49,13 @@ def sample_of(episodes: list[Episode]) -> tuple[Array, Array]:
 def find_modes(observations: Array, starts: Array, layout: Layout, most: int, least: float = SMALLEST_MODE) -> Modes:
     """Up to `most` principal modes about the mean. A few unrelated quantities are their own features."""
     observations = observations.astype(float)
-    rough = _scales(np.mean(abs(observations - np.median(observations, axis=0)), axis=0) ** 2, layout) / layout.shares()
+    rough = (
+        scales_of(np.mean(abs(observations - np.median(observations, axis=0)), axis=0) ** 2, layout) / layout.shares()
+    )
     weights = size_weights(observations / rough, starts / rough)
     centre = np.average(observations, axis=0, weights=weights**2)
     deviations = (observations - centre) * weights[:, None]
-    scale = _scales(np.mean(deviations**2, axis=0), layout)
+    scale = scales_of(np.mean(deviations**2, axis=0), layout)
     if not layout.fields and len(centre) <= most:
         basis = np.eye(len(centre))
     else:
@@ -74,7 +76,7 @@ def missed_share(modes: Modes, observations: Array, layout: Layout) -> float:
     return float(np.linalg.norm(states - states @ directions @ directions.T) / (np.linalg.norm(states) or 1))
 
 
-def _scales(variances: Array, layout: Layout) -> Array:
+def scales_of(variances: Array, layout: Layout) -> Array:
     variances = shared(variances, layout)
     return np.sqrt(np.where(variances > 0, variances, variances.max() or 1))
 

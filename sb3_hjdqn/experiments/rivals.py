@@ -1,6 +1,5 @@
 """DDPG, TD3, SAC and CrossQ, with the settings of HJDQN that suit any algorithm. Their updates are SB3's own."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_hjdqn import defaults, formats
-from sb3_hjdqn.calibration import Episode, Limits, Scales, calibrate
+from sb3_hjdqn.calibration.modes import EVEN_SAMPLE, scales_of, shared
+from sb3_hjdqn.calibration.scales import OFFSET_DOMINATES, state_units
 from sb3_hjdqn.geometry import read_geometry
 from sb3_hjdqn.holding import Holds
-from sb3_hjdqn.layout import layout_if_stated
+from sb3_hjdqn.layout import Layout, layout_if_stated
 from sb3_hjdqn.networks.observer import Observer
 from sb3_hjdqn.settings import check_number
 
@@ -25,7 +25,7 @@ HISTORY_FEATURES = 256
 
 
 class ScaledFeatures(BaseFeaturesExtractor):
-    """HJDQN's features: one scale for each field, and the leading modes of the first data.
+    """One scale for each field, and the leading modes of the first data.
 
     :param field_size: Unused, but in the arguments that models of release 0.3.0 have stored.
     """
@@ -35,11 +35,19 @@ class ScaledFeatures(BaseFeaturesExtractor):
         super().__init__(observation_space, min(features, size))
         self.projection = Observer(centre=np.zeros(size), scale=np.ones(size), basis=np.eye(size, self.features_dim))
 
-    def take_scales(self, scales: Scales) -> None:
-        (centre, scale, basis), count = scales.modes, scales.modes.basis.shape[1]
-        self.projection.centre.copy_(th.tensor(centre + scale * (scales.origin[-count:] @ np.linalg.pinv(basis))))
+    def fit(self, observations: NDArray[Any], layout: Layout) -> None:
+        """The modes are about zero, so the features are uncorrelated. Adam needs that more than SOAP does."""
+        mean, variances = observations.mean(axis=0), shared(observations.var(axis=0), layout)
+        centre = mean * (shared(mean**2, layout) > OFFSET_DOMINATES**2 * variances) * (variances > 0)
+        scale = scales_of(np.mean((observations - centre) ** 2, axis=0), layout)
+        basis = np.eye(len(mean))
+        if layout.fields or len(mean) > self.features_dim:
+            states = (observations - centre) / scale * layout.shares() / len(observations) ** 0.5
+            _, sizes, directions = np.linalg.svd(states, full_matrices=False)
+            basis = (layout.shares()[:, None] * directions.T / state_units(sizes, "pca"))[:, : self.features_dim]
+        self.projection.centre.copy_(th.tensor(centre))
         self.projection.scale.copy_(th.tensor(scale))
-        self.projection.basis.zero_()[:, :count] = th.tensor(basis / scales.units[-count:])
+        self.projection.basis.zero_()[:, : basis.shape[1]] = th.tensor(basis)
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         projection = self.projection
@@ -117,30 +125,16 @@ class Aided(OffPolicyAlgorithm):
 
     def _fix_scales(self) -> None:
         buffer = self.replay_buffer
-        extractors = [module for module in self.policy.modules() if isinstance(module, ScaledFeatures)]
+        stored = buffer.observations[: buffer.size()].reshape(-1, *buffer.obs_shape)
+        sample = buffer._normalize_obs(stored[:: 1 + len(stored) // EVEN_SAMPLE], self._vec_normalize_env)
         layout = layout_if_stated(spaces.flatdim(self.observation_space), read_geometry(self.env))  # type: ignore[arg-type]
-        bound = np.ones(buffer.action_dim)  # SB3 stores actions on this scale
-        options: dict[str, Any] = {"features": extractors[0].features_dim, "initialisation": "pca"}
-        scales = calibrate(list(self._stored_episodes()), layout, Limits(-bound, bound), **options).scales
-        for extractor in extractors:
-            extractor.take_scales(scales)  # type: ignore[arg-type]
+        for module in self.policy.modules():
+            if isinstance(module, ScaledFeatures):
+                module.fit(sample.reshape(len(sample), -1).astype(float), layout)
         if self._vec_normalize_env is None or not self._vec_normalize_env.norm_reward:
             self.reward_scale = float(abs(buffer.rewards[: buffer.size()]).mean()) or 1.0
             buffer.rewards /= self.reward_scale
         self._scales_are_due = False
-
-    def _stored_episodes(self) -> Iterator[Episode]:
-        """One ends where the next hold starts from another observation."""
-        buffer, size = self.replay_buffer, self.replay_buffer.size()
-        before, after = (
-            buffer._normalize_obs(each[:size], self._vec_normalize_env).reshape(size, self.n_envs, -1)
-            for each in (buffer.observations, buffer.next_observations)
-        )
-        for env in range(self.n_envs):
-            starts = 1 + np.flatnonzero((before[1:, env] != after[:-1, env]).any(axis=1))
-            for holds in np.split(np.arange(size), starts):
-                observations = np.vstack([before[holds, env], after[holds[-1], env]])
-                yield Episode(observations, buffer.actions[holds, env], buffer.rewards[holds, env])
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         super()._update_learning_rate(optimizers)
