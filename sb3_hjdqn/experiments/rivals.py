@@ -70,7 +70,7 @@ class Aided(OffPolicyAlgorithm):
     """With the defaults, nothing changes. Steps, as in `learn` and `train_freq`, are always the environment's.
 
     :param hold: The steps for which each action is held while training. `gamma` is per hold.
-    :param scaling: Fix the scales of observations and rewards from the warm-up, as HJDQN does.
+    :param scaling: Fix the scales of observations and rewards from the warm-up.
     :param learning_rate_decay: Let the rate fall along a cosine.
     """
 
