@@ -36,7 +36,7 @@ class ScaledFeatures(BaseFeaturesExtractor):
         self.projection = Observer(centre=np.zeros(size), scale=np.ones(size), basis=np.eye(size, self.features_dim))
 
     def fit(self, observations: NDArray[Any], layout: Layout) -> None:
-        """The modes are about zero, so the features are uncorrelated. Adam needs that more than SOAP does."""
+        """The modes are about zero, so that the features are uncorrelated."""
         mean, variances = observations.mean(axis=0), shared(observations.var(axis=0), layout)
         centre = mean * (shared(mean**2, layout) > OFFSET_DOMINATES**2 * variances) * (variances > 0)
         scale = scales_of(np.mean((observations - centre) ** 2, axis=0), layout)
