@@ -40,7 +40,6 @@ class CalibratedPolicy(HJDQNPolicy):
     def first_observer(self) -> Observer:
         check_number("features", self.settings["features"], 1, whole=True)
         check_choice("initialisation", self.settings["initialisation"], *self.initialisations)
-        check_number("headroom", self.settings.get("headroom", 0))
         size, self.layout = self.observation_size, self.read_layout()
         return Observer(
             centre=np.zeros(size), scale=np.ones(size), basis=np.eye(size, min(size, self.settings["features"]))
@@ -105,6 +104,7 @@ class MlpPolicy(CalibratedPolicy):
         if not isinstance(net_arch, (list, tuple)):
             raise ValueError(f"net_arch must list the Q-network's layer widths, not {net_arch!r}")
         check_number("outputs", outputs, 1, whole=True)
+        check_number("headroom", self.settings["headroom"])
         for width in net_arch:
             check_number("a width in net_arch", width, 1, whole=True)
         if self.settings["initialisation"] == "identified":  # a quadratic Q takes as many squares as it has inputs
@@ -121,7 +121,6 @@ class MlpPolicy(CalibratedPolicy):
                 self.q_net.initialise(rule, th.tensor(scales.examples, dtype=th.float32, device=self.device))
             if self.settings["headroom"]:
                 self.q_net.make_headroom(self.settings["headroom"], gamma)
-        self.update_target(1)
 
     def resampling(self) -> dict[str, NDArray[Any]]:
         return (

@@ -83,7 +83,9 @@ def _with_filters(episodes: list[Episode]) -> list[Identified]:
 
 def _last_sound(candidates: list[Identified]) -> Identified:
     """The last whose Q does not fit far worse than another's. One step hides a falsely unstable mode, but Q cannot."""
-    errors = np.array([_q_error(each) for each in candidates] if len(candidates) > 1 else [0])
+    if len(candidates) == 1:
+        return candidates[0]
+    errors = np.array([_q_error(each) for each in candidates])
     return candidates[np.flatnonzero(FAR_BETTER * errors <= errors.min())[-1]]
 
 

@@ -128,9 +128,10 @@ class Aided(OffPolicyAlgorithm):
         stored = buffer.observations[: buffer.size()].reshape(-1, *buffer.obs_shape)
         sample = buffer._normalize_obs(stored[:: 1 + len(stored) // EVEN_SAMPLE], self._vec_normalize_env)
         layout = layout_if_stated(spaces.flatdim(self.observation_space), read_geometry(self.env))  # type: ignore[arg-type]
-        for module in self.policy.modules():
-            if isinstance(module, ScaledFeatures):
-                module.fit(sample.reshape(len(sample), -1).astype(float), layout)
+        first, *others = (module for module in self.policy.modules() if isinstance(module, ScaledFeatures))
+        first.fit(sample.reshape(len(sample), -1).astype(float), layout)
+        for extractor in others:
+            extractor.load_state_dict(first.state_dict())
         if self._vec_normalize_env is None or not self._vec_normalize_env.norm_reward:
             self.reward_scale = float(abs(buffer.rewards[: buffer.size()]).mean()) or 1.0
             buffer.rewards /= self.reward_scale
